@@ -1,0 +1,11 @@
+cc_library(
+    name = "base",
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["*_test.cc"],
+    ),
+    hdrs = glob(["*.h"]),
+    linkopts = ["-pthread"],
+    visibility = ["//cc:__subpackages__"],
+    deps = ["@tensorflow//:absl"],
+)

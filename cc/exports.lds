@@ -1,0 +1,1 @@
+{ global: tf_cpuopt_*; local: *; };

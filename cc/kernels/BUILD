@@ -1,0 +1,11 @@
+cc_library(
+    name = "kernels",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//cc:__pkg__"],
+    deps = [
+        "//cc/operators",
+        "@tensorflow//:framework",
+    ],
+    alwayslink = True,
+)

@@ -1,0 +1,100 @@
+// What tf_cpuopt/native.py calls through ctypes. Results come back as a serialized NameAttrList, whose
+// name is an error message or empty.
+
+#include "absl/strings/str_split.h"
+#include "cc/base/counters.h"
+#include "cc/base/cpu.h"
+#include "cc/base/settings.h"
+#include "cc/base/weight_cache.h"
+#include "cc/kernels/adapters.h"
+#include "cc/kernels/remapper.h"
+#include "cc/onednn/primitive.h"
+#include "cc/simd/target.h"
+#include "tensorflow/core/framework/attr_value_util.h"
+
+#define CPUOPT_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace cpuopt {
+namespace {
+
+namespace tf = tensorflow;
+
+using Receiver = void (*)(const char* data, size_t size);
+
+class Answer {
+ public:
+  template <class T>
+  void Set(const char* name, const T& value) {
+    tf::SetAttrValue(value, &(*fields_.mutable_attr())[name]);
+  }
+
+  static void Send(Receiver receive, absl::FunctionRef<void(Answer&)> fill) {
+    Answer answer;
+    answer.fields_.set_name(Guarded([&] { Initialize(), fill(answer); }).message());
+    const std::string bytes = answer.fields_.SerializeAsString();
+    receive(bytes.data(), bytes.size());
+  }
+
+ private:
+  tf::NameAttrList fields_;
+};
+
+}  // namespace
+
+CPUOPT_EXPORT void tf_cpuopt_set_remapper(RemapperCallback callback, const char* ops) {
+  SetRemapper(callback, absl::StrSplit(ops, ' '));
+}
+
+CPUOPT_EXPORT void tf_cpuopt_reply(std::string* reply, const char* data, size_t size) { reply->assign(data, size); }
+
+CPUOPT_EXPORT void tf_cpuopt_configuration(Receiver receive) {
+  Answer::Send(receive, [](Answer& answer) {
+    const Settings& settings = GetSettings();
+    answer.Set("enabled", settings.enabled);
+    answer.Set("skip_rules", settings.skip_rules);
+    answer.Set("verbose", settings.verbose);
+    answer.Set("isa", simd::TargetName());
+    answer.Set("l2_cache_bytes", L2CacheBytes());
+    answer.Set("onednn_version", onednn::Version());
+  });
+}
+
+CPUOPT_EXPORT void tf_cpuopt_stats(Receiver receive) {
+  Answer::Send(receive, [](Answer& answer) {
+    WeightCache::Sweep();
+    answer.Set("graphs_rewritten", counters.graphs_rewritten.load());
+    answer.Set("kernel_calls", counters.kernel_calls.load());
+    answer.Set("plan_hits", counters.plan_hits.load());
+    answer.Set("plan_misses", counters.plan_misses.load());
+    answer.Set("weight_packs", counters.weight_packs.load());
+    answer.Set("weight_bytes", counters.weight_bytes.load());
+    answer.Set("cache_bytes", counters.plan_bytes + counters.scratch_bytes);
+  });
+}
+
+// `node` is a serialized NodeDef with every attribute, and with `_shapes` and `_types` for its inputs.
+CPUOPT_EXPORT void tf_cpuopt_candidates(Receiver receive, const char* data, size_t size, int threads) {
+  Answer::Send(receive, [&](Answer& answer) {
+    tf::NodeDef node;
+    Require(node.ParseFromArray(data, size), "Not a NodeDef");
+    const Attributes attributes = AttributesOf(node);
+    Problem problem{attributes, {}, threads};
+    for (const auto& shape : node.attr().at("_shapes").list().shape()) {
+      const int index = problem.inputs.size();
+      Operand& input = problem.inputs.emplace_back();
+      for (const auto& dim : shape.dim()) input.shape.push_back(dim.size());
+      input.type = TypeOf(node.attr().at("_types").list().type(index));
+      input.constant = absl::c_linear_search(attributes.Ints("constant_inputs"), index);
+    }
+    std::vector<std::string> names;
+    std::vector<int64_t> scratch_bytes;
+    for (const auto& candidate : CheapestFirst(OperatorOf(node).plan(problem))) {
+      const std::unique_ptr<Plan> plan = candidate.Make();
+      if (plan) names.push_back(candidate.algorithm), scratch_bytes.push_back(plan->scratch_bytes);
+    }
+    answer.Set("names", absl::Span<const std::string>(names));
+    answer.Set("scratch_bytes", absl::Span<const int64_t>(scratch_bytes));
+  });
+}
+
+}  // namespace cpuopt

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "tensorflow/core/framework/graph.pb.h"
+#include "tensorflow/core/graph/graph.h"
+
+namespace cpuopt {
+
+// What the remapper sees: the nodes, producers first, with the attributes `_types` and `_shapes` for their
+// outputs. Equal negative sizes are equal at run time, -1 aside. Nodes that `may_rewrite` rejects have the
+// attribute `_foreign`. A large constant is a Placeholder with the attribute `_constant`.
+tensorflow::GraphDef Snapshot(const tensorflow::Graph& graph, absl::FunctionRef<bool(const tensorflow::Node&)> may_rewrite);
+
+// What it answers. A node with an op is added, in place of any of its name. One with only inputs is
+// rewired, and one with only a name is removed. After an error the graph is unusable.
+absl::Status ApplyEdits(const tensorflow::GraphDef& edits, tensorflow::Graph& graph);
+
+}  // namespace cpuopt

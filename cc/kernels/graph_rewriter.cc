@@ -1,0 +1,139 @@
+#include "cc/kernels/graph_rewriter.h"
+
+#include "absl/strings/match.h"
+#include "cc/kernels/graph_exchange.h"
+#include "cc/kernels/remapper.h"
+#include "tensorflow/core/common_runtime/function_def_utils.h"
+#include "tensorflow/core/common_runtime/inline_function_utils.h"
+#include "tensorflow/core/framework/graph_to_functiondef.h"
+#include "tensorflow/core/graph/algorithm.h"
+
+namespace cpuopt {
+namespace {
+
+namespace tf = tensorflow;
+
+bool HasBodies(const tf::Node& node) { return node.IsIfNode() || node.IsWhileNode() || node.IsCaseNode(); }
+
+// Keras hands grouped and channels-first convolutions to XLA, each in a function of its own, only because
+// TensorFlow's CPU kernels reject them. No user asked for that.
+bool IsKerasConvolution(const tf::Node& node) {
+  if (!node.IsPartitionedCall() || !node.num_outputs() || node.output_type(0) != tf::DT_FLOAT) return false;
+  const std::string& name = node.attrs().Find("f")->func().name();
+  return absl::StartsWith(name, "__inference__conv_xla_") || absl::StartsWith(name, "__inference__jit_compiled_convolution_op_");
+}
+
+bool IsStockConvolution(const tf::Node* node) { return absl::StartsWith(node->type_string(), "Conv"); }
+
+}  // namespace
+
+bool GraphRewriter::MayRewrite(const tf::Node& node) const {
+  for (const char* mark : {"_XlaCompile", "_XlaMustCompile"}) {
+    const tf::AttrValue* value = node.attrs().Find(mark);
+    if (value && value->b() && !IsKerasConvolution(node)) return false;
+  }
+  if (node.attrs().Find("_xla_compile_id") || node.attrs().Find("_tpu_replicate")) return false;
+  if (devices_ && node.has_assigned_device_name()) {
+    const tf::Device* device = devices_->FindDeviceByName(node.assigned_device_name());
+    return device && device->IsLocal() && device->device_type() == tf::DEVICE_CPU;
+  }
+  tf::DeviceNameUtils::ParsedName name;
+  return tf::DeviceNameUtils::ParseFullName(node.requested_device(), &name) && (!name.has_type || name.type == tf::DEVICE_CPU) &&
+         (!name.has_job || name.job == "localhost");
+}
+
+absl::StatusOr<std::unique_ptr<tf::Graph>> GraphRewriter::Rewrite(const tf::Graph& graph) const {
+  auto wanted = [&](const tf::Node* node) {
+    const bool holds_more = (HasBodies(*node) || IsKerasConvolution(*node)) && RemapperWants("Conv2D");
+    return (holds_more || RemapperWants(node->type_string())) && MayRewrite(*node);
+  };
+  if (absl::c_none_of(graph.op_nodes(), wanted)) return nullptr;
+  return Rewrite(graph, /*open_convolutions=*/true);
+}
+
+absl::StatusOr<std::unique_ptr<tf::Graph>> GraphRewriter::Rewrite(const tf::Graph& original, bool open_convolutions) const {
+  auto graph = std::make_unique<tf::Graph>(original.flib_def());
+  graph->Copy(original);
+  bool changed = false;
+  std::vector<tf::Node*> calls;
+  for (tf::Node* node : graph->op_nodes()) {
+    if (!MayRewrite(*node)) continue;
+    if (open_convolutions && IsKerasConvolution(*node)) calls.push_back(node);
+    if (!HasBodies(*node)) continue;
+    TF_ASSIGN_OR_RETURN(const bool rewritten, RewriteBodies(*node, *graph));
+    changed |= rewritten;
+  }
+  const int first_inlined = graph->num_node_ids();
+  for (tf::Node* call : calls) TF_RETURN_IF_ERROR(Inline(*call, *graph));
+  tf::FixupSourceAndSinkEdges(graph.get());
+
+  TF_ASSIGN_OR_RETURN(const tf::GraphDef edits, AskRemapper(Snapshot(*graph, [&](const tf::Node& node) { return MayRewrite(node); })));
+  TF_RETURN_IF_ERROR(ApplyEdits(edits, *graph));
+  for (const tf::Node* node : graph->op_nodes()) {
+    // One that the remapper did not take can only run under XLA.
+    if (!calls.empty() && node->id() >= first_inlined && IsStockConvolution(node)) return Rewrite(original, false);
+  }
+  return changed || edits.node_size() ? std::move(graph) : nullptr;
+}
+
+absl::Status GraphRewriter::Inline(tf::Node& call, tf::Graph& graph) const {
+  const tf::NameAttrList& function = call.attrs().Find("f")->func();
+  const tf::FunctionDef* definition = library_.Find(function.name());
+  if (!definition) return absl::NotFoundError("No function " + function.name());
+  std::unique_ptr<tf::FunctionBody> body;
+  TF_RETURN_IF_ERROR(tf::FunctionDefToBodyHelper(*definition, tf::AttrSlice(&function.attr()), &library_, &body));
+  tf::InlineFunctionBodyOptions options;
+  options.ignore_noinline = true;
+  options.output_control_src = tf::InlineFunctionBodyOptions::OutputControlSource::kControlOutputs;
+  const std::string device = call.assigned_device_name();
+  const int first = graph.num_node_ids();
+  TF_RETURN_IF_ERROR(tf::InlineFunctionBody(library_, &graph, &call, body.get(), options));
+  for (int id = first; id < graph.num_node_ids(); ++id) {
+    if (tf::Node* node = graph.FindNodeId(id)) node->set_assigned_device_name(device);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> GraphRewriter::RewriteBodies(tf::Node& node, tf::Graph& graph) const {
+  bool changed = false;
+  for (auto [name, value] : std::map(node.def().attr().begin(), node.def().attr().end())) {
+    std::vector<tf::NameAttrList*> functions;
+    if (value.has_func()) functions.push_back(value.mutable_func());
+    for (int i = 0; i < value.list().func_size(); ++i) functions.push_back(value.mutable_list()->mutable_func(i));
+    for (tf::NameAttrList* function : functions) {
+      TF_ASSIGN_OR_RETURN(const bool rewritten, RewriteBody(*function, graph));
+      if (!rewritten) continue;
+      node.ClearAttr(name);
+      node.AddAttr(name, value);
+      changed = true;
+    }
+  }
+  return changed;
+}
+
+absl::StatusOr<bool> GraphRewriter::RewriteBody(tf::NameAttrList& function, tf::Graph& graph) const {
+  const tf::FunctionDef* found = library_.Find(function.name());
+  if (!found || !function.attr().empty()) return false;
+  const tf::FunctionDef definition = *found;
+  std::unique_ptr<tf::FunctionBody> body;
+  TF_RETURN_IF_ERROR(tf::FunctionDefToBodyHelper(definition, tf::AttrSlice(), &library_, &body));
+  TF_ASSIGN_OR_RETURN(const std::unique_ptr<tf::Graph> rewritten, Rewrite(*body->graph));
+  if (!rewritten) return false;
+
+  auto control_return = [&](const tf::Node* node) -> std::optional<std::string> {
+    for (const auto& [name, target] : definition.control_ret()) {
+      if (target == node->name()) return name;
+    }
+    return std::nullopt;
+  };
+  tf::FunctionDef copy;
+  TF_RETURN_IF_ERROR(tf::GraphToFunctionDef(*rewritten, library_.UniqueFunctionName(function.name() + "_cpuopt_"), control_return, &copy));
+  *copy.mutable_attr() = definition.attr();
+  TF_RETURN_IF_ERROR(library_.AddFunctionDef(copy));
+  TF_RETURN_IF_ERROR(graph.mutable_flib_def()->AddLibrary(library_.ReachableDefinitions(copy)));
+  TF_RETURN_IF_ERROR(graph.mutable_flib_def()->AddFunctionDef(copy));
+  function.set_name(copy.signature().name());
+  return true;
+}
+
+}  // namespace cpuopt

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "tensorflow/core/common_runtime/device_set.h"
+#include "tensorflow/core/framework/function.h"
+#include "tensorflow/core/graph/graph.h"
+
+namespace cpuopt {
+
+// Passes a graph, and the bodies of its control flow, through the remapper.
+class GraphRewriter {
+ public:
+  // Only nodes on a local CPU among `devices` change; without `devices`, those not placed on anything else.
+  // Rewritten bodies are added to `library` under new names.
+  GraphRewriter(tensorflow::FunctionLibraryDefinition& library, const tensorflow::DeviceSet* devices)
+      : library_(library), devices_(devices) {}
+
+  // A rewritten copy, or null if nothing changed.
+  absl::StatusOr<std::unique_ptr<tensorflow::Graph>> Rewrite(const tensorflow::Graph& graph) const;
+
+ private:
+  bool MayRewrite(const tensorflow::Node& node) const;
+  absl::StatusOr<std::unique_ptr<tensorflow::Graph>> Rewrite(const tensorflow::Graph& graph, bool open_convolutions) const;
+  absl::StatusOr<bool> RewriteBodies(tensorflow::Node& node, tensorflow::Graph& graph) const;
+  absl::StatusOr<bool> RewriteBody(tensorflow::NameAttrList& function, tensorflow::Graph& graph) const;
+  absl::Status Inline(tensorflow::Node& call, tensorflow::Graph& graph) const;
+
+  tensorflow::FunctionLibraryDefinition& library_;
+  const tensorflow::DeviceSet* devices_;
+};
+
+}  // namespace cpuopt

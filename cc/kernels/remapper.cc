@@ -1,0 +1,51 @@
+#include "cc/kernels/remapper.h"
+
+#include <csignal>
+#include <mutex>
+#include <set>
+#include <shared_mutex>
+
+namespace cpuopt {
+namespace {
+
+struct Remapper {
+  std::shared_mutex mutex;
+  RemapperCallback callback = nullptr;
+  std::set<std::string> ops;
+};
+
+Remapper& TheRemapper() {
+  static Remapper& remapper = *new Remapper;
+  return remapper;
+}
+
+}  // namespace
+
+void SetRemapper(RemapperCallback callback, const std::vector<std::string>& ops) {
+  std::unique_lock lock(TheRemapper().mutex);
+  TheRemapper().callback = callback;
+  TheRemapper().ops = {ops.begin(), ops.end()};
+}
+
+bool RemapperWants(const std::string& op) {
+  std::shared_lock lock(TheRemapper().mutex);
+  return TheRemapper().callback && TheRemapper().ops.count(op);
+}
+
+absl::StatusOr<tensorflow::GraphDef> AskRemapper(const tensorflow::GraphDef& snapshot) {
+  std::string request, reply;
+  if (!snapshot.SerializeToString(&request)) return absl::InternalError("The graph is too large to serialize");
+  tensorflow::GraphDef edits;
+  std::shared_lock lock(TheRemapper().mutex);
+  if (!TheRemapper().callback) return edits;
+  const int outcome = TheRemapper().callback(request.data(), request.size(), &reply);
+  if (outcome == kInterrupted) {
+    // An exception cannot leave a callback, so Python gets its Ctrl-C again.
+    std::raise(SIGINT);
+    return absl::CancelledError("Interrupted");
+  }
+  if (outcome != kEdits || !edits.ParseFromString(reply)) return absl::InternalError(reply);
+  return edits;
+}
+
+}  // namespace cpuopt

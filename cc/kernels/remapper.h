@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tensorflow/core/framework/graph.pb.h"
+
+namespace cpuopt {
+
+// The way to the remapper in Python. Without one, as in a server that only loads the ops, no graph changes.
+
+enum RemapperOutcome { kEdits, kFailure, kInterrupted };
+
+// Takes a serialized Snapshot, and passes the serialized edits, or the failure's text, to tf_cpuopt_reply.
+using RemapperCallback = int (*)(const char* snapshot, size_t size, std::string* reply);
+
+// Returns once no call to the last callback is in progress. `ops` are those that make a graph worth a call.
+void SetRemapper(RemapperCallback callback, const std::vector<std::string>& ops);
+
+bool RemapperWants(const std::string& op);
+absl::StatusOr<tensorflow::GraphDef> AskRemapper(const tensorflow::GraphDef& snapshot);
+
+}  // namespace cpuopt

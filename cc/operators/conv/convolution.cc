@@ -1,0 +1,65 @@
+#include "cc/operators/conv/convolution.h"
+
+#include "cc/operators/registry.h"
+
+namespace cpuopt {
+
+Dims Convolution::DenseOutputSteps() const {
+  Dims steps = DenseStrides(window.OutputShape(5, image.batch(), out_channels));
+  steps.pop_back();
+  return steps;
+}
+
+std::string Convolution::FilterFormat() const {
+  return ToString(window.Each(&WindowAxis::taps)) + ToString(filter.tap_steps) +
+         ToString({groups, group_in(), group_out(), filter.start, filter.in_step, filter.out_step, filter.group_step});
+}
+
+PaddedImage::PaddedImage(const Convolution& conv)
+    : image_(conv.image), window_(conv.window), copies_(!image_.dense() || window_.padded()) {
+  const Dims sizes = (copies_ ? WithoutPadding(window_) : window_).Each(&WindowAxis::input);
+  steps_ = DenseStrides({image_.batch(), sizes[0], sizes[1], sizes[2], image_.channels()});
+  if (copies_) copied_floats_ = Product({image_.batch(), steps_[0]});
+  for (int axis = 0; axis < 3 && !copies_; ++axis) start_ -= window_[axis].before * steps_[axis + 1];
+}
+
+const float* PaddedImage::Read(const Call& call, Scratch<float>& copy) const {
+  if (!copies_) return call.In(0) + start_;
+  copy = Scratch<float>(copied_floats_);
+  if (copied_floats_) image_.Copy(call, window_, 1, copy.get());
+  return copy.get();
+}
+
+Candidates<Core> ConvCandidates(const Convolution& conv) {
+  Candidates<Core> candidates;
+  OfferDirect(conv, candidates);
+  if (!conv.pixels() || !conv.out_channels || !conv.window.taps() || !Product(conv.image.shape)) return candidates;
+  for (ConvAlgorithm* offer : {OfferDepthwise, OfferWinograd, OfferThin, OfferOneDnn}) offer(conv, candidates);
+  return candidates;
+}
+
+Candidates<Plan> PlanConv(const Problem& problem) {
+  const Image image(problem);
+  const int parts = image.part_channels.size(), rank = image.shape.size();
+  const Operand& filter = problem.inputs[parts];
+  Require(filter.rank() == rank, "The filter must have ", rank, " dimensions, not ", ToString(filter.shape));
+  Dims shape = filter.shape;
+  int64_t &in = shape[rank - 2], &out = shape[rank - 1];
+  if (problem.attributes.Int("depthwise")) {
+    Require(in == image.channels(), "input and filter must have the same depth: ", image.channels(), " vs ", in);
+    out *= std::exchange(in, 1);
+  }
+  Require(in > 0 && image.channels() > 0 && image.channels() % in == 0,
+          "input depth must be positive and evenly divisible by filter depth: ", image.channels(), " vs ", in);
+  const int64_t groups = image.channels() / in;
+  Require(out % groups == 0, "output depth must be evenly divisible by number of groups: ", out, " vs ", groups);
+
+  Convolution conv{image, Window::Of(problem.attributes, image.shape, shape), groups, out, problem.threads};
+  const Dims taps = conv.window.Each(&WindowAxis::taps), steps = DenseStrides({taps[0], taps[1], taps[2], in, out});
+  conv.filter = {parts, filter.constant, 0, {steps[0], steps[1], steps[2]}, out, 1, out / groups};
+  conv.output_steps = conv.DenseOutputSteps();
+  const Fusion fusion(Fusion::Steps::Of(problem, parts + 1), problem, conv.window.OutputShape(rank, image.batch(), out), 1);
+  return Fuse(ConvCandidates(conv), fusion);
+}
+
+}  // namespace cpuopt

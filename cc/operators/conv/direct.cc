@@ -1,0 +1,52 @@
+#include "cc/operators/conv/convolution.h"
+
+#include "cc/operators/contraction.h"
+#include "cc/operators/cost.h"
+
+namespace cpuopt {
+namespace {
+
+Contraction AsContraction(const Convolution& conv, const PaddedImage& padded) {
+  const Convolution::Filter& filter = conv.filter;
+  Contraction c{.b_constant = filter.constant};
+  c.batch.Add(conv.groups, {conv.group_in(), filter.group_step, conv.group_out(), conv.group_out()});
+  c.rows.Add(conv.image.batch(), {padded.steps()[0], conv.output_steps[0]});
+  for (int i = 0; i < 3; ++i) {
+    const WindowAxis& axis = conv.window[i];
+    c.rows.Add(axis.output, {padded.steps()[i + 1] * axis.stride, conv.output_steps[i + 1]});
+    c.depth.Add(axis.taps, {padded.steps()[i + 1] * axis.dilation, filter.tap_steps[i]});
+  }
+  c.depth.Add(conv.group_in(), {1, filter.in_step});
+  c.columns.Add(conv.group_out(), {filter.out_step});
+  return c;
+}
+
+// One contraction whose rows are the windows of the padded image.
+class Direct : public Core {
+ public:
+  explicit Direct(const Convolution& conv) : conv_(conv), padded_(conv), tiled_(AsContraction(conv, padded_), conv.threads) {
+    allows_residual_in_place = tiled_.writes_once();
+    scratch_bytes = padded_.copied_floats() * sizeof(float) + tiled_.scratch_bytes(), table_bytes = tiled_.table_bytes();
+  }
+
+  void Run(const Call& call, const simd::Epilogue& epilogue, float* out) const override {
+    Scratch<float> copy;
+    const float* image = conv_.window.taps() ? padded_.Read(call, copy) : nullptr;
+    tiled_.Run(call, {image, call.inputs[conv_.filter.input], conv_.Weights(call), out, epilogue});
+  }
+
+ private:
+  Convolution conv_;
+  PaddedImage padded_;
+  TiledContraction tiled_;
+};
+
+}  // namespace
+
+void OfferDirect(const Convolution& conv, Candidates<Core>& candidates) {
+  const PaddedImage padded(conv);
+  const double cycles = AsContraction(conv, padded).Cycles() + StreamCycles(padded.copied_floats());
+  candidates.push_back({"direct", cycles, [conv] { return std::make_unique<Direct>(conv); }});
+}
+
+}  // namespace cpuopt

@@ -1,0 +1,118 @@
+#include "cc/operators/conv/convolution.h"
+
+#include <numeric>
+
+#include "cc/operators/registry.h"
+
+namespace cpuopt {
+namespace {
+
+// The outputs `phase`, `phase` + stride and so on of one axis read evenly spaced taps, so they are a forward
+// convolution of stride one with those taps reversed.
+struct PhaseAxis {
+  PhaseAxis(const WindowAxis& forward, int64_t phase) {
+    const int64_t common = std::gcd(forward.stride, forward.dilation);
+    tap_spacing = forward.stride / common;
+    auto reach = [&](int64_t tap) { return phase + forward.before - tap * forward.dilation; };
+    last_tap = forward.taps - 1;
+    while (last_tap >= 0 && reach(last_tap) % forward.stride) --last_tap;
+    axis = {.input = forward.output,
+            .output = CeilDiv(forward.input - phase, forward.stride),
+            .taps = last_tap < 0 ? 0 : last_tap / tap_spacing + 1,
+            .dilation = forward.dilation / common,
+            .before = last_tap < 0 ? 0 : -reach(last_tap) / forward.stride};
+  }
+
+  WindowAxis axis;
+  int64_t last_tap, tap_spacing;
+};
+
+class Phases : public Core {
+ public:
+  struct Phase {
+    Convolution conv;
+    int64_t output_start;
+  };
+
+  // Phases that `preferred` does not apply to take their cheapest algorithm.
+  Phases(const std::vector<Phase>& phases, const std::string& preferred) {
+    allows_residual_in_place = true;
+    for (const Phase& phase : phases) {
+      Candidates<Core> candidates = ConvCandidates(phase.conv);
+      for (auto& candidate : candidates) candidate.cycles = candidate.algorithm == preferred ? -1 : candidate.cycles;
+      const Core& core = *cores_.emplace_back(Choose(candidates), phase.output_start).first;
+      allows_residual_in_place &= core.allows_residual_in_place;
+      scratch_bytes = std::max(scratch_bytes, core.scratch_bytes);
+      table_bytes += core.table_bytes + sizeof(Convolution);
+    }
+  }
+
+  void Run(const Call& call, const simd::Epilogue& epilogue, float* out) const override {
+    for (const auto& [core, start] : cores_) core->Run(call, epilogue.At(start, 0), out + start);
+  }
+
+ private:
+  std::vector<std::pair<std::unique_ptr<Core>, int64_t>> cores_;
+};
+
+}  // namespace
+
+// The inputs are the image, the filter of the forward convolution, and the shape of that one's input.
+Candidates<Plan> PlanConvTranspose(const Problem& problem) {
+  const Image image(problem.inputs[0].shape);
+  const int rank = image.shape.size();
+  const Operand& filter = problem.inputs[1];
+  Dims shape = problem.inputs[2].shape, taps = filter.shape;
+  Require(filter.rank() == rank, "The filter must have ", rank, " dimensions, not ", ToString(filter.shape));
+  int64_t &out = taps[rank - 2], &in = taps[rank - 1];
+  if (rank == 4 && shape.size() == 2) shape = {image.batch(), shape[0], shape[1], out};
+  Require(int(shape.size()) == rank, "The output shape must have ", rank, " entries, not ", ToString(shape));
+  if (problem.attributes.Int("depthwise")) {
+    Require(out == shape.back(), "input and filter must have the same depth: ", shape.back(), " vs ", out);
+    in *= std::exchange(out, 1);
+  }
+  Require(out > 0 && shape.back() > 0 && shape.back() % out == 0 && in % (shape.back() / out) == 0,
+          "A filter of shape ", ToString(filter.shape), " cannot make ", shape.back(), " channels");
+  const int64_t groups = shape.back() / out;
+  const Window forward = Window::Of(problem.attributes, shape, taps);
+  const Dims expected = forward.OutputShape(rank, shape[0], in);
+  Require(expected == image.shape, "An output of shape ", ToString(shape), " needs an input of shape ",
+          ToString(expected), ", not ", ToString(image.shape));
+
+  const Dims sizes = forward.Each(&WindowAxis::input), counts = forward.Each(&WindowAxis::taps);
+  const Dims filter_steps = DenseStrides({counts[0], counts[1], counts[2], out, in});
+  const Dims output_steps = DenseStrides({shape[0], sizes[0], sizes[1], sizes[2], shape.back()});
+  Dims phase_counts;
+  for (const WindowAxis& axis : forward) phase_counts.push_back(std::min(axis.stride, axis.input));
+  constexpr int64_t kMostPhases = 1 << 16;
+  Require(Product(phase_counts) <= kMostPhases, "The strides' product must be at most ", kMostPhases);
+
+  std::vector<Phases::Phase> phases;
+  for (int64_t index = 0; index < Product(phase_counts); ++index) {
+    Phases::Phase phase{{image, {}, groups, shape.back(), problem.threads, {1, filter.constant, 0, {}, 1, in, in / groups}, {output_steps[0]}}};
+    Convolution& conv = phase.conv;
+    for (int axis = 0; axis < 3; ++axis) {
+      const int64_t offset = index / DenseStrides(phase_counts)[axis] % phase_counts[axis];
+      const PhaseAxis along(forward[axis], offset);
+      conv.window[axis] = along.axis;
+      conv.filter.start += std::max<int64_t>(along.last_tap, 0) * filter_steps[axis];
+      conv.filter.tap_steps.push_back(-along.tap_spacing * filter_steps[axis]);
+      conv.output_steps.push_back(output_steps[axis + 1] * forward[axis].stride);
+      phase.output_start += offset * output_steps[axis + 1];
+    }
+    phases.push_back(phase);
+  }
+
+  // The phase with the most taps ranks the algorithms.
+  Candidates<Core> cores = Only<Phases, Core>("direct", phases, "direct");
+  if (!phases.empty()) {
+    auto fewer_taps = [](auto& a, auto& b) { return a.conv.window.taps() < b.conv.window.taps(); };
+    cores = ConvCandidates(std::max_element(phases.begin(), phases.end(), fewer_taps)->conv);
+    if (phases.size() > 1) {
+      for (auto& core : cores) core.make = [phases, name = core.algorithm] { return std::make_unique<Phases>(phases, name); };
+    }
+  }
+  return Fuse(cores, Fusion(Fusion::Steps::Of(problem, 3), problem, shape, 1));
+}
+
+}  // namespace cpuopt

@@ -1,0 +1,96 @@
+#include "cc/operators/conv/winograd_tiling.h"
+
+namespace cpuopt {
+
+WinogradTiling::WinogradTiling(const Convolution& conv, simd::WinogradTile tile)
+    : image_(conv.image), window_(conv.window), output_steps_(conv.output_steps), tile_(tile), tile_counts_{conv.image.batch()}, zeros_(conv.image.channels()) {
+  for (int i = 0; i < 3; ++i) {
+    const WindowAxis& axis = window_[i];
+    tile_counts_.push_back(CeilDiv(axis.output, Along(i).outputs * axis.dilation) * axis.dilation);
+    piece_counts_.push_back(CeilDiv(axis.taps, Along(i).taps));
+  }
+}
+
+bool WinogradTiling::Applies(const Convolution& conv, simd::WinogradTile tile) {
+  for (int i = 0; i < 3; ++i) {
+    const WindowAxis& axis = conv.window[i];
+    if (axis.stride > 1 || axis.taps < (i ? tile.plane : tile.depth).taps) return false;
+  }
+  return conv.groups == 1;
+}
+
+std::array<int64_t, 4> WinogradTiling::Origin(int64_t tile) const {
+  std::array<int64_t, 4> origin;
+  for (int i = 2; i >= 0; --i) {
+    const int64_t index = tile % tile_counts_[i + 1], dilation = window_[i].dilation;
+    origin[i + 1] = index / dilation * dilation * Along(i).outputs + index % dilation;
+    tile /= tile_counts_[i + 1];
+  }
+  origin[0] = tile;
+  return origin;
+}
+
+void WinogradTiling::TransformInput(const Call& call, int64_t tile, float* points, int64_t point_step) const {
+  const auto origin = Origin(tile);
+  const int planes = tile_.depth.points(), side = tile_.plane.points();
+  for (int64_t piece = 0, pieces = this->pieces(); piece < pieces; ++piece) {
+    // Stored positions along each axis, in pixels, or -1 for padding.
+    int64_t stored[3][6], rest = piece, pixels_per_step = 1;
+    for (int i = 2; i >= 0; rest /= piece_counts_[i], pixels_per_step *= image_.stored[i], --i) {
+      const WindowAxis& axis = window_[i];
+      const int64_t first = origin[i + 1] + rest % piece_counts_[i] * Along(i).taps * axis.dilation - axis.before;
+      for (int point = 0; point < Along(i).points(); ++point) {
+        const int64_t at = first + point * axis.dilation, repeat = image_.repeats[i];
+        stored[i][point] = at < 0 || at >= axis.input ? -1 : (repeat == 1 ? at : at / repeat) * pixels_per_step;
+      }
+    }
+    for (size_t part = 0; part < image_.part_channels.size(); ++part) {
+      const int64_t channels = image_.part_channels[part];
+      const float* image = call.In(part) + origin[0] * pixels_per_step * channels;
+      const float *pixels[simd::kMostWinogradPoints], **pixel = pixels;
+      for (int z = 0; z < planes; ++z) {
+        for (int y = 0; y < side; ++y) {
+          for (int x = 0; x < side; ++x) {
+            const bool inside = (stored[0][z] | stored[1][y] | stored[2][x]) >= 0;
+            *pixel++ = inside ? image + (stored[0][z] + stored[1][y] + stored[2][x]) * channels : zeros_.data();
+          }
+        }
+      }
+      simd::WinogradInput(tile_, pixels, channels, points, point_step);
+      points += channels;
+    }
+  }
+}
+
+int WinogradTiling::ListOutputs(int64_t tile, int64_t position_step, int64_t* positions, int64_t* offsets) const {
+  const auto origin = Origin(tile);
+  int64_t start = origin[0] * output_steps_[0], counts[3], steps[3];
+  for (int i = 0; i < 3; ++i) {
+    const WindowAxis& axis = window_[i];
+    counts[i] = std::min<int64_t>(Along(i).outputs, CeilDiv(axis.output - origin[i + 1], axis.dilation));
+    steps[i] = axis.dilation * output_steps_[i + 1];
+    start += origin[i + 1] * output_steps_[i + 1];
+  }
+  int count = 0;
+  const int side = tile_.plane.outputs;
+  for (int z = 0; z < counts[0]; ++z) {
+    for (int y = 0; y < counts[1]; ++y) {
+      for (int x = 0; x < counts[2]; ++x, ++count) {
+        positions[count] = ((z * side + y) * side + x) * position_step;
+        offsets[count] = start + z * steps[0] + y * steps[1] + x * steps[2];
+      }
+    }
+  }
+  return count;
+}
+
+std::optional<Dims> WinogradTiling::FilterTap(int64_t piece, int tap) const {
+  Dims index(3);
+  for (int i = 2; i >= 0; piece /= piece_counts_[i], tap /= Along(i).taps, --i) {
+    index[i] = piece % piece_counts_[i] * Along(i).taps + tap % Along(i).taps;
+    if (index[i] >= window_[i].taps) return std::nullopt;
+  }
+  return index;
+}
+
+}  // namespace cpuopt

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "cc/operators/conv/convolution.h"
+#include "cc/simd/winograd.h"
+
+namespace cpuopt {
+
+// Cuts a convolution of stride one into Winograd tiles.
+//
+// A filter larger than the tile's taps is cut into pieces, each of which reads a shifted tile of the input;
+// the pieces' channels stand side by side in the depth of one multiplication. A dilated tile is spread out.
+class WinogradTiling {
+ public:
+  WinogradTiling(const Convolution& conv, simd::WinogradTile tile);
+
+  static bool Applies(const Convolution& conv, simd::WinogradTile tile);
+
+  const simd::WinogradTile& tile() const { return tile_; }
+  int64_t tiles() const { return Product(tile_counts_); }
+  int64_t pieces() const { return Product(piece_counts_); }
+  int64_t depth() const { return pieces() * image_.channels(); }
+
+  // Writes depth() floats, and up to a vector more, for each point.
+  void TransformInput(const Call& call, int64_t tile, float* points, int64_t point_step) const;
+
+  // Lists the outputs of a tile that exist: their positions in the tile times `position_step`, and their
+  // offsets in the output. Returns how many.
+  int ListOutputs(int64_t tile, int64_t position_step, int64_t* positions, int64_t* offsets) const;
+
+  // The index of the filter's tap along each axis, or nothing where a piece sticks out of the filter.
+  std::optional<Dims> FilterTap(int64_t piece, int tap) const;
+
+ private:
+  simd::WinogradAxis Along(int axis) const { return axis ? tile_.plane : tile_.depth; }
+  // The image and the first output along each axis.
+  std::array<int64_t, 4> Origin(int64_t tile) const;
+
+  Image image_;
+  Window window_;
+  Dims output_steps_;
+  simd::WinogradTile tile_;
+  Dims tile_counts_, piece_counts_;
+  std::vector<float> zeros_;
+};
+
+}  // namespace cpuopt

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <algorithm>
+
+#include "cc/base/cpu.h"
+#include "cc/base/dims.h"
+#include "cc/simd/target.h"
+
+namespace cpuopt {
+
+// The cost model counts core cycles from shapes, the vector width and the cache size alone, so that it makes
+// the same choice on every run. It has only to rank algorithms.
+
+inline int64_t Vectors(int64_t floats) { return CeilDiv(floats, simd::FloatLanes()); }
+
+// Two multiply-adds of vectors per cycle, and a little to finish and store each result.
+inline double MultiplyCycles(double rows, double depth, int64_t columns) {
+  return rows * Vectors(columns) * (depth / 2 + 2);
+}
+
+// One core's share of the memory bandwidth.
+inline double StreamCycles(double floats) { return floats * sizeof(float) / 12; }
+
+// Arithmetic hides most of the time that the weights take to arrive, or the reverse.
+inline double Overlapped(double a, double b) { return std::max(a, b) + std::min(a, b) / 4; }
+
+}  // namespace cpuopt

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cc/base/data_type.h"
+#include "cc/base/dims.h"
+#include "cc/base/error.h"
+
+namespace cpuopt {
+
+// A node's attributes. A scalar is a list of one, and a bool is an integer.
+class Attributes {
+ public:
+  struct Value {
+    Dims ints;
+    std::vector<float> floats;
+    std::vector<std::string> strings;
+  };
+
+  Value& operator[](const std::string& name) { return values_[name]; }
+
+  const Dims& Ints(std::string_view name) const { return Find(name).ints; }
+  const std::vector<std::string>& Strings(std::string_view name) const { return Find(name).strings; }
+  int64_t Int(std::string_view name) const { return Only(Ints(name), name); }
+  float Float(std::string_view name) const { return Only(Find(name).floats, name); }
+  const std::string& String(std::string_view name) const { return Only(Strings(name), name); }
+
+ private:
+  const Value& Find(std::string_view name) const {
+    const auto found = values_.find(name);
+    Require(found != values_.end(), "Missing attribute ", name);
+    return found->second;
+  }
+
+  template <class List>
+  static const typename List::value_type& Only(const List& list, std::string_view name) {
+    Require(list.size() == 1, "Attribute ", name, " must have one value");
+    return list[0];
+  }
+
+  std::map<std::string, Value, std::less<>> values_;
+};
+
+struct Operand {
+  Dims shape;  // for an input that holds a shape: its values
+  DataType type = DataType::kFloat32;
+  bool constant = false;  // a weight, from which packed copies may be cached
+
+  int64_t rank() const { return shape.size(); }
+  int64_t size() const { return Product(shape); }
+};
+
+// Everything that a plan may depend on.
+struct Problem {
+  const Attributes& attributes;
+  std::vector<Operand> inputs;
+  int threads;
+};
+
+}  // namespace cpuopt

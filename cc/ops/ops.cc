@@ -1,0 +1,111 @@
+// The ops' names and attributes are a stored format: see docs/ops.md before changing one.
+
+#include "cc/ops/shapes.h"
+#include "tensorflow/core/framework/common_shape_fns.h"
+#include "tensorflow/core/framework/op.h"
+
+namespace cpuopt {
+
+// `constant_inputs` lists the inputs whose buffers no one writes to while we refer to them.
+#define CPUOPT_OP(name) REGISTER_OP(name).Attr("algorithm: string = ''").Attr("constant_inputs: list(int) = []")
+
+// The last inputs, and the attributes, of an op that ends in an epilogue.
+#define WITH_EPILOGUE() \
+  Input("args: num_args * float").Output("output: float").Attr("num_args: int >= 0").Attr("fused_ops: list(string) = []") \
+  .Attr("epsilon: float = 0.0001").Attr("leakyrelu_alpha: float = 0.2")
+
+#define WITH_WINDOW() \
+  Attr("strides: list(int)").Attr("padding: {'SAME', 'VALID', 'EXPLICIT'}").Attr("explicit_paddings: list(int) = []") \
+  .Attr("dilations: list(int) = []")
+
+#define WITH_IMAGE() Input("images: parts * float").Attr("parts: int >= 1").Attr("repeats: list(int) = []")
+
+// clang-format off
+CPUOPT_OP("CpuoptFusedMatMul")
+    .Input("a: float").Input("b: float").WITH_EPILOGUE()
+    .Attr("transpose_a: bool = false").Attr("transpose_b: bool = false")
+    .SetShapeFn(MatMulShape);
+
+CPUOPT_OP("CpuoptEinsum")
+    .Input("a: float").Input("b: float").WITH_EPILOGUE()
+    .Attr("equation: string")
+    .SetShapeFn(EinsumShape);
+
+CPUOPT_OP("CpuoptProjections")
+    .Input("x: float").Input("weights: count * float").Input("args: num_args * float")
+    .Output("outputs: count * float")
+    .Attr("count: int >= 1").Attr("num_args: int >= 0")
+    .Attr("equations: list(string)").Attr("epilogues: list(string)")
+    .SetShapeFn(ProjectionsShape);
+
+CPUOPT_OP("CpuoptAttention")
+    .Input("query: float").Input("key: float").Input("value: float").Input("args: Targs")
+    .Output("output: float")
+    .Attr("Targs: list({float, double, int32, int64, bool}) >= 0")
+    .Attr("scores_equation: string").Attr("program: list(string) = []").Attr("output_equation: string")
+    .SetShapeFn(AttentionShape);
+
+CPUOPT_OP("CpuoptFusedConv")
+    .WITH_IMAGE().Input("filter: float").WITH_EPILOGUE()
+    .WITH_WINDOW().Attr("depthwise: bool = false")
+    .SetShapeFn(ConvShape);
+
+CPUOPT_OP("CpuoptFusedConvTranspose")
+    .Input("image: float").Input("filter: float").Input("output_shape: Tshape").WITH_EPILOGUE()
+    .WITH_WINDOW().Attr("depthwise: bool = false").Attr("Tshape: {int32, int64} = DT_INT32")
+    .SetShapeFn(ConvTransposeShape);
+
+CPUOPT_OP("CpuoptAssemble")
+    .WITH_IMAGE().Output("output: float")
+    .SetShapeFn(AssembleShape);
+
+CPUOPT_OP("CpuoptPool")
+    .Input("image: float").Output("output: float")
+    .Attr("reduction: {'Max', 'Mean'}").Attr("ksize: list(int)").WITH_WINDOW()
+    .Attr("pads_with_zeros: bool = false")
+    .SetShapeFn(PoolShape);
+
+CPUOPT_OP("CpuoptPoolGrad")
+    .Input("gradient: float").Input("image_shape: Tshape").Input("image: images * float")
+    .Output("output: float")
+    .Attr("reduction: {'Max', 'Mean'}").Attr("ksize: list(int)").WITH_WINDOW()
+    .Attr("images: int >= 0").Attr("Tshape: {int32, int64} = DT_INT32")
+    .SetShapeFn(PoolGradientShape);
+
+CPUOPT_OP("CpuoptEpilogue")
+    .Input("x: float").WITH_EPILOGUE()
+    .SetShapeFn(FirstInputShape);
+
+CPUOPT_OP("CpuoptLayerNorm")
+    .Input("x: summands * float").WITH_EPILOGUE()
+    .Attr("summands: int >= 1").Attr("axes: int = 1").Attr("variance_epsilon: float")
+    .Attr("center: bool = true")
+    .SetShapeFn(FirstInputShape);
+
+CPUOPT_OP("CpuoptGroupNorm")
+    .Input("x: float").WITH_EPILOGUE()
+    .Attr("groups: int").Attr("variance_epsilon: float")
+    .SetShapeFn(FirstInputShape);
+
+CPUOPT_OP("CpuoptSoftmax")
+    .Input("logits: float").Output("output: float")
+    .SetShapeFn(tensorflow::shape_inference::UnchangedShape);
+
+CPUOPT_OP("CpuoptReduce")
+    .Input("x: float").Output("output: float")
+    .Attr("reduction: {'Sum', 'Mean', 'Max', 'Min'}").Attr("axes: list(int)").Attr("keep_dims: bool = false")
+    .SetShapeFn(ReduceShape);
+
+CPUOPT_OP("CpuoptTranspose")
+    .Input("x: float").Output("output: float")
+    .Attr("perm: list(int)")
+    .SetShapeFn(TransposeShape);
+
+CPUOPT_OP("CpuoptElementwise")
+    .Input("inputs: Tin").Output("outputs: Tout")
+    .Attr("Tin: list({float, double, int32, int64, bool})").Attr("Tout: list({float, double, int32, int64, bool})")
+    .Attr("program: list(string)").Attr("results: list(int)")
+    .SetShapeFn(ElementwiseShape);
+// clang-format on
+
+}  // namespace cpuopt

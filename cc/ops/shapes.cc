@@ -1,0 +1,274 @@
+#include "cc/ops/shapes.h"
+
+#include <map>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "tensorflow/core/framework/common_shape_fns.h"
+
+namespace cpuopt {
+namespace {
+
+using tensorflow::shape_inference::DimensionHandle;
+using tensorflow::shape_inference::InferenceContext;
+using tensorflow::shape_inference::ShapeHandle;
+using Ints = std::vector<int64_t>;
+using Strings = std::vector<std::string>;
+
+// TensorFlow has checked each attribute against the op's definition before it infers shapes.
+template <class T>
+T Attr(InferenceContext* c, const char* name) {
+  T value{};
+  c->GetAttr(name, &value).IgnoreError();
+  return value;
+}
+
+absl::Status BroadcastWith(InferenceContext* c, ShapeHandle other, ShapeHandle* shape) {
+  return BroadcastBinaryOpOutputShapeFnHelper(c, *shape, other, true, shape);
+}
+
+// Sets `output` to `shape` after the epilogue's `steps`, whose operands start at input `*arg`.
+absl::Status Finish(InferenceContext* c, ShapeHandle shape, const Strings& steps, int* arg, int output) {
+  for (const std::string& step : steps) {
+    const int operands = step == "FusedBatchNorm" ? 4 : step == "BiasAdd" || step == "Add" || step == "Mul";
+    if (*arg + operands > c->num_inputs()) return absl::InvalidArgumentError("fused_ops takes more arguments than were given");
+    for (int i = 0; i < operands; ++i) {
+      ShapeHandle operand = c->input((*arg)++);
+      if (step == "Add" || step == "Mul") {
+        TF_RETURN_IF_ERROR(BroadcastWith(c, operand, &shape));
+        continue;
+      }
+      DimensionHandle channels;
+      TF_RETURN_IF_ERROR(c->WithRank(operand, 1, &operand));
+      TF_RETURN_IF_ERROR(c->WithRankAtLeast(shape, 1, &shape));
+      TF_RETURN_IF_ERROR(c->Merge(c->Dim(shape, -1), c->Dim(operand, 0), &channels));
+      TF_RETURN_IF_ERROR(c->ReplaceDim(shape, -1, channels, &shape));
+    }
+  }
+  c->set_output(output, shape);
+  return absl::OkStatus();
+}
+
+absl::Status Finish(InferenceContext* c, ShapeHandle shape) {
+  int arg = c->num_inputs() - Attr<int>(c, "num_args");
+  return Finish(c, shape, Attr<Strings>(c, "fused_ops"), &arg, 0);
+}
+
+// See cc/operators/equation.h. An ellipsis must lead its term to be followed here.
+absl::Status Contract(InferenceContext* c, const std::string& equation, ShapeHandle left, ShapeHandle right, ShapeHandle* result) {
+  const Strings terms = absl::StrSplit(equation, absl::ByAnyChar(",->"));
+  if (terms.size() != 4) return absl::InvalidArgumentError("Bad equation " + equation);
+  *result = c->UnknownShape();
+  ShapeHandle batch = c->Scalar();
+  std::map<char, ShapeHandle> sizes;
+  for (auto [labels, shape] : {std::pair<std::string_view, ShapeHandle>(terms[0], left), {terms[1], right}}) {
+    const bool leads = absl::ConsumePrefix(&labels, "...");
+    if (absl::StrContains(labels, '.')) return absl::OkStatus();
+    const int64_t count = labels.size();
+    TF_RETURN_IF_ERROR(leads ? c->WithRankAtLeast(shape, count, &shape) : c->WithRank(shape, count, &shape));
+    if (leads) {
+      ShapeHandle leading = shape;
+      if (count) TF_RETURN_IF_ERROR(c->Subshape(shape, 0, -count, &leading));
+      TF_RETURN_IF_ERROR(BroadcastWith(c, leading, &batch));
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      const ShapeHandle size = c->Vector(c->Dim(shape, i - count));
+      ShapeHandle& known = sizes.emplace(labels[i], size).first->second;
+      TF_RETURN_IF_ERROR(absl::ascii_isdigit(labels[i]) ? BroadcastWith(c, size, &known) : c->Merge(known, size, &known));
+    }
+  }
+  std::string_view labels = terms[3];
+  ShapeHandle shape = absl::ConsumePrefix(&labels, "...") ? batch : c->Scalar();
+  for (char label : labels) {
+    if (!sizes.count(label)) return absl::OkStatus();
+    TF_RETURN_IF_ERROR(c->Concatenate(shape, sizes[label], &shape));
+  }
+  *result = shape;
+  return absl::OkStatus();
+}
+
+absl::Status AssembledImage(InferenceContext* c, ShapeHandle* image) {
+  const Ints repeats = Attr<Ints>(c, "repeats");
+  *image = c->input(0);
+  if (!c->RankKnown(*image)) return absl::OkStatus();
+  TF_RETURN_IF_ERROR(c->WithRankAtLeast(*image, 3, image));
+  if (!repeats.empty()) TF_RETURN_IF_ERROR(c->WithRank(*image, repeats.size(), image));
+  std::vector<DimensionHandle> dims;
+  for (int axis = 0; axis < c->Rank(*image); ++axis) {
+    const int64_t factor = repeats.empty() ? 1 : std::max<int64_t>(repeats[axis], 1);
+    TF_RETURN_IF_ERROR(c->Multiply(c->Dim(*image, axis), factor, &dims.emplace_back()));
+  }
+  for (int part = 1; part < Attr<int>(c, "parts"); ++part) {
+    ShapeHandle other;
+    TF_RETURN_IF_ERROR(c->WithRank(c->input(part), dims.size(), &other));
+    TF_RETURN_IF_ERROR(c->Add(dims.back(), c->Dim(other, -1), &dims.back()));
+  }
+  *image = c->MakeShape(dims);
+  return absl::OkStatus();
+}
+
+// Slides a window, whose sizes lead `taps`, over `image`.
+absl::Status Slide(InferenceContext* c, ShapeHandle taps, ShapeHandle* image) {
+  const Ints strides = Attr<Ints>(c, "strides"), dilations = Attr<Ints>(c, "dilations"), pads = Attr<Ints>(c, "explicit_paddings");
+  const size_t rank = strides.size();
+  const auto padding = Attr<tensorflow::Padding>(c, "padding");
+  if (rank < 3 || (!dilations.empty() && dilations.size() != rank) || pads.size() != (padding == tensorflow::EXPLICIT ? 2 * rank : 0)) {
+    return absl::InvalidArgumentError("strides, dilations and explicit_paddings must match the input's rank");
+  }
+  TF_RETURN_IF_ERROR(c->WithRank(*image, rank, image));
+  TF_RETURN_IF_ERROR(c->WithRankAtLeast(taps, rank - 2, &taps));
+  for (size_t axis = 1; axis + 1 < rank; ++axis) {
+    const int64_t before = pads.empty() ? 0 : pads[2 * axis], after = pads.empty() ? 0 : pads[2 * axis + 1];
+    if (before < 0 || after < 0) return absl::InvalidArgumentError("explicit_paddings must not be negative");
+    DimensionHandle size;
+    TF_RETURN_IF_ERROR(GetWindowedOutputSizeFromDimsV2(c, c->Dim(*image, axis), c->Dim(taps, axis - 1),
+                                                       dilations.empty() ? 1 : dilations[axis], strides[axis], padding, before, after, &size));
+    TF_RETURN_IF_ERROR(c->ReplaceDim(*image, axis, size, image));
+  }
+  return absl::OkStatus();
+}
+
+// The shape of each value of a program; see cc/operators/program.h.
+absl::Status Evaluate(InferenceContext* c, std::vector<ShapeHandle>* values) {
+  for (const std::string& line : Attr<Strings>(c, "program")) {
+    const Strings words = absl::StrSplit(line, ' ');
+    ShapeHandle shape = c->Scalar();
+    for (size_t i = 1, operand; i < words.size(); ++i) {
+      if (!absl::SimpleAtoi(words[i], &operand) || operand >= values->size()) return absl::InvalidArgumentError("Bad operand in '" + line + "'");
+      if (i == 1) shape = (*values)[operand];
+      TF_RETURN_IF_ERROR(BroadcastWith(c, (*values)[operand], &shape));
+    }
+    values->push_back(shape);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status FirstInputShape(InferenceContext* c) { return Finish(c, c->input(0)); }
+
+absl::Status EinsumShape(InferenceContext* c) {
+  ShapeHandle shape;
+  TF_RETURN_IF_ERROR(Contract(c, Attr<std::string>(c, "equation"), c->input(0), c->input(1), &shape));
+  return Finish(c, shape);
+}
+
+absl::Status MatMulShape(InferenceContext* c) {
+  const std::string b = Attr<bool>(c, "transpose_b") ? ",nk" : ",kn";
+  ShapeHandle shape;
+  TF_RETURN_IF_ERROR(Contract(c, Attr<bool>(c, "transpose_a") ? "...km" + b + "->...mn" : "...k" + b + "->...n", c->input(0), c->input(1), &shape));
+  return Finish(c, shape);
+}
+
+absl::Status ProjectionsShape(InferenceContext* c) {
+  const Strings equations = Attr<Strings>(c, "equations"), epilogues = Attr<Strings>(c, "epilogues");
+  const size_t count = c->num_outputs();
+  if (equations.size() != count || epilogues.size() != count) return absl::InvalidArgumentError("Each weight needs an equation and an epilogue");
+  int arg = 1 + count;
+  for (size_t i = 0; i < count; ++i) {
+    ShapeHandle shape;
+    TF_RETURN_IF_ERROR(Contract(c, equations[i], c->input(0), c->input(1 + i), &shape));
+    TF_RETURN_IF_ERROR(Finish(c, shape, absl::StrSplit(epilogues[i], ' '), &arg, i));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status AttentionShape(InferenceContext* c) {
+  ShapeHandle shape;
+  TF_RETURN_IF_ERROR(Contract(c, Attr<std::string>(c, "scores_equation"), c->input(0), c->input(1), &shape));
+  for (int arg = 3; arg < c->num_inputs(); ++arg) TF_RETURN_IF_ERROR(BroadcastWith(c, c->input(arg), &shape));
+  TF_RETURN_IF_ERROR(Contract(c, Attr<std::string>(c, "output_equation"), shape, c->input(2), &shape));
+  c->set_output(0, shape);
+  return absl::OkStatus();
+}
+
+absl::Status AssembleShape(InferenceContext* c) {
+  ShapeHandle image;
+  TF_RETURN_IF_ERROR(AssembledImage(c, &image));
+  c->set_output(0, image);
+  return absl::OkStatus();
+}
+
+absl::Status ConvShape(InferenceContext* c) {
+  ShapeHandle image, filter = c->input(Attr<int>(c, "parts"));
+  TF_RETURN_IF_ERROR(AssembledImage(c, &image));
+  TF_RETURN_IF_ERROR(Slide(c, filter, &image));
+  TF_RETURN_IF_ERROR(c->WithRank(filter, c->Rank(image), &filter));
+  DimensionHandle channels = c->Dim(filter, -1), groups;
+  if (Attr<bool>(c, "depthwise")) TF_RETURN_IF_ERROR(c->Multiply(channels, c->Dim(filter, -2), &channels));
+  TF_RETURN_IF_ERROR(c->Divide(c->Dim(image, -1), c->Dim(filter, -2), /*evenly_divisible=*/true, &groups));
+  TF_RETURN_IF_ERROR(c->ReplaceDim(image, -1, channels, &image));
+  return Finish(c, image);
+}
+
+absl::Status ConvTransposeShape(InferenceContext* c) {
+  ShapeHandle shape;
+  TF_RETURN_IF_ERROR(c->MakeShapeFromShapeTensor(2, &shape));
+  if (c->RankKnown(shape) && c->Rank(shape) == 2) {
+    shape = c->MakeShape({c->UnknownDim(), c->Dim(shape, 0), c->Dim(shape, 1), c->UnknownDim()});
+  }
+  TF_RETURN_IF_ERROR(c->WithRank(shape, Attr<Ints>(c, "strides").size(), &shape));
+  return Finish(c, shape);
+}
+
+absl::Status PoolShape(InferenceContext* c) {
+  const Ints sizes = Attr<Ints>(c, "ksize");
+  std::vector<DimensionHandle> taps;
+  for (size_t axis = 1; axis < sizes.size(); ++axis) {
+    if (sizes[axis] < 1) return absl::InvalidArgumentError("ksize must be positive");
+    taps.push_back(c->MakeDim(sizes[axis]));
+  }
+  ShapeHandle image = c->input(0);
+  TF_RETURN_IF_ERROR(Slide(c, c->MakeShape(taps), &image));
+  c->set_output(0, image);
+  return absl::OkStatus();
+}
+
+absl::Status PoolGradientShape(InferenceContext* c) {
+  ShapeHandle shape;
+  TF_RETURN_IF_ERROR(c->MakeShapeFromShapeTensor(1, &shape));
+  c->set_output(0, c->num_inputs() > 2 ? c->input(2) : shape);
+  return absl::OkStatus();
+}
+
+absl::Status ElementwiseShape(InferenceContext* c) {
+  std::vector<ShapeHandle> values;
+  for (int input = 0; input < c->num_inputs(); ++input) values.push_back(c->input(input));
+  TF_RETURN_IF_ERROR(Evaluate(c, &values));
+  const Ints results = Attr<Ints>(c, "results");
+  for (int output = 0; output < c->num_outputs(); ++output) {
+    if (int(results.size()) != c->num_outputs() || size_t(results[output]) >= values.size()) {
+      return absl::InvalidArgumentError("results must name one value of the program for each output");
+    }
+    c->set_output(output, values[results[output]]);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReduceShape(InferenceContext* c) {
+  if (!c->RankKnown(c->input(0))) return UnknownShape(c);
+  const Ints axes = Attr<Ints>(c, "axes");
+  std::vector<DimensionHandle> dims;
+  for (int axis = 0, rank = c->Rank(c->input(0)); axis < rank; ++axis) {
+    const bool reduced = absl::c_linear_search(axes, axis) || absl::c_linear_search(axes, axis - rank);
+    if (!reduced || Attr<bool>(c, "keep_dims")) dims.push_back(reduced ? c->MakeDim(1) : c->Dim(c->input(0), axis));
+  }
+  c->set_output(0, c->MakeShape(dims));
+  return absl::OkStatus();
+}
+
+absl::Status TransposeShape(InferenceContext* c) {
+  const Ints perm = Attr<Ints>(c, "perm");
+  ShapeHandle input;
+  TF_RETURN_IF_ERROR(c->WithRank(c->input(0), perm.size(), &input));
+  std::vector<DimensionHandle> dims;
+  for (int64_t axis : perm) {
+    if (size_t(axis) >= perm.size()) return absl::InvalidArgumentError("perm is not a permutation");
+    dims.push_back(c->Dim(input, axis));
+  }
+  c->set_output(0, c->MakeShape(dims));
+  return absl::OkStatus();
+}
+
+}  // namespace cpuopt

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "tensorflow/core/framework/shape_inference.h"
+
+namespace cpuopt {
+
+// Shape functions. They infer what is known before a call; the planners check the rest.
+using ShapeFunction = absl::Status(tensorflow::shape_inference::InferenceContext*);
+
+ShapeFunction AssembleShape, AttentionShape, ConvShape, ConvTransposeShape, EinsumShape, ElementwiseShape,
+    FirstInputShape, MatMulShape, PoolShape, PoolGradientShape, ProjectionsShape, ReduceShape, TransposeShape;
+
+}  // namespace cpuopt

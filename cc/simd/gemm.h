@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+
+#include "cc/simd/epilogue.h"
+
+namespace cpuopt::simd {
+
+// C = epilogue(A B), for any number of rows and one panel of columns. This is the only multiplication
+// kernel: tables of offsets let it read convolution windows and strided tensors where they lie.
+struct Gemm {
+  // A[i, (s, k)] is a[a_rows[i] + a_segments[s] + k * a_step], for k below `depth`.
+  const float* a;
+  const int64_t* a_rows;
+  const int64_t* a_segments;
+  int64_t segments;
+  int64_t depth;
+  int64_t a_step;
+  // B's rows are `b_step` > 0 apart, and each is readable up to a whole number of vectors.
+  const float* b;
+  int64_t b_step;
+  // C[i, j] is c[c_rows[i] + j].
+  float* c;
+  const int64_t* c_rows;
+  int64_t rows;
+  int64_t columns;  // up to WidestPanel()
+  bool accumulate;  // onto what C holds, before the epilogue
+  Epilogue epilogue;
+  const float* next_b;  // to be fetched into the cache meanwhile, or null
+};
+
+void Multiply(const Gemm& gemm);
+
+int64_t WidestPanel();
+// The rows that a panel of `columns` takes at a time.
+int64_t TileRows(int64_t columns);
+
+// Copies B[k, j] = from[k * depth_step + j * column_step] to rows `to_step` apart, which are padded with
+// zeros to a whole number of vectors.
+void PackPanel(const float* from, int64_t depth, int64_t depth_step, int64_t columns, int64_t column_step,
+               float* to, int64_t to_step);
+
+}  // namespace cpuopt::simd

@@ -1,0 +1,78 @@
+// Float vectors and the arithmetic that the kernels share. Every function here passes a NaN on.
+#if defined(CPUOPT_SIMD_VECTOR_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef CPUOPT_SIMD_VECTOR_INL_H_
+#undef CPUOPT_SIMD_VECTOR_INL_H_
+#else
+#define CPUOPT_SIMD_VECTOR_INL_H_
+#endif
+
+#include <cstdint>
+#include "hwy/highway.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace cpuopt::simd::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Floats = hn::ScalableTag<float>;
+using Vec = hn::Vec<Floats>;
+
+HWY_INLINE int64_t Lanes() { return hn::Lanes(Floats()); }
+HWY_INLINE Vec Splat(float value) { return hn::Set(Floats(), value); }
+HWY_INLINE Vec Load(const float* from) { return hn::LoadU(Floats(), from); }
+HWY_INLINE void Store(Vec value, float* to) { hn::StoreU(value, Floats(), to); }
+
+// At most `count` lanes; the others read as zero.
+HWY_INLINE Vec Load(const float* from, int64_t count) {
+  return HWY_LIKELY(count >= Lanes()) ? Load(from) : hn::LoadN(Floats(), from, count);
+}
+HWY_INLINE void Store(Vec value, float* to, int64_t count) {
+  HWY_LIKELY(count >= Lanes()) ? Store(value, to) : hn::StoreN(value, Floats(), to, count);
+}
+
+#if HWY_ARCH_X86
+// x86 returns the second operand when either is NaN.
+HWY_INLINE Vec AtLeast(Vec x, Vec bound) { return hn::Max(bound, x); }
+HWY_INLINE Vec AtMost(Vec x, Vec bound) { return hn::Min(bound, x); }
+#else
+HWY_INLINE Vec AtLeast(Vec x, Vec bound) { return hn::IfThenElse(hn::Lt(x, bound), bound, x); }
+HWY_INLINE Vec AtMost(Vec x, Vec bound) { return hn::IfThenElse(hn::Gt(x, bound), bound, x); }
+#endif
+
+HWY_INLINE Vec Larger(Vec a, Vec b) { return hn::IfThenElse(hn::IsNaN(b), b, AtLeast(a, b)); }
+HWY_INLINE Vec Smaller(Vec a, Vec b) { return hn::IfThenElse(hn::IsNaN(b), b, AtMost(a, b)); }
+
+// Coefficients from the constant term up.
+HWY_INLINE Vec Polynomial(Vec, float constant) { return Splat(constant); }
+template <class... Higher>
+HWY_INLINE Vec Polynomial(Vec x, float constant, Higher... higher) {
+  return hn::MulAdd(Polynomial(x, higher...), x, Splat(constant));
+}
+
+// Splits exp(x) into half_scale * (2 + excess), with half_scale a power of two. Highway's own Exp takes
+// twice the instructions and is not defined for NaN or past its range.
+HWY_INLINE void SplitExp(Vec x, Vec& half_scale, Vec& excess) {
+  const Vec rounder = Splat(0x1.8p23f + 126);  // leaves the biased exponent in the low bits
+  x = AtMost(AtLeast(x, Splat(-87.5f)), Splat(89.0f));
+  const Vec shifted = hn::MulAdd(x, Splat(1.44269504f), rounder), power = hn::Sub(shifted, rounder);
+  half_scale = hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(hn::RebindToSigned<Floats>(), shifted)));
+  const Vec r = hn::MulAdd(power, Splat(2.12194440e-4f), hn::NegMulAdd(power, Splat(0.693359375f), x));
+  excess = hn::Mul(r, Polynomial(r, 2.0f, 1.0f, 0.333331544f, 0.0833337072f, 0.0167263351f, 0.0027802604f));
+}
+
+HWY_INLINE Vec Exp(Vec x) {
+  Vec half_scale, excess;
+  SplitExp(x, half_scale, excess);
+  return hn::Mul(half_scale, hn::Add(excess, Splat(2)));
+}
+
+// For x <= 0.
+HWY_INLINE Vec Expm1(Vec x) {
+  Vec half_scale, excess;
+  SplitExp(x, half_scale, excess);
+  return hn::MulAdd(half_scale, excess, hn::MulSub(half_scale, Splat(2), Splat(1)));
+}
+
+}  // namespace cpuopt::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,166 @@
+#include "cc/simd/window.h"
+
+#include <array>
+#include <limits>
+#include "absl/container/fixed_array.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cc/simd/window.cc"
+#include "hwy/foreach_target.h"
+
+#include "cc/simd/tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace cpuopt::simd::HWY_NAMESPACE {
+
+constexpr size_t kMostPixels = 8;
+constexpr size_t kMostVectors = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 1 : 2;
+
+template <size_t kVectors, size_t... I, class... V>
+HWY_INLINE void DepthwiseInto(const WindowRow& row, const float* const* pixels, const float* filter,
+                              const Epilogue& e, const TileLayout<kVectors> tile, float* out,
+                              std::index_sequence<I...> indices, V... sums) {
+  const int64_t stride = row.stride;
+  for (int64_t r = 0; r < row.tap_rows; ++r, pixels += row.pitch) {
+    for (int64_t t = 0; t < row.taps; ++t, filter += row.channels) {
+      const float* const* tap = pixels + t * row.dilation;
+      ((sums = hn::MulAdd(tile.PerColumn(tap[I / kVectors * stride], I), tile.PerColumn(filter, I), sums)), ...);
+    }
+  }
+  FinishTile(e, tile, out, indices, sums...);
+}
+
+template <size_t kVectors, size_t... I>
+HWY_INLINE void DepthwiseTile(const WindowRow& row, const float* const* pixels, const float* filter,
+                              const Epilogue& e, const TileLayout<kVectors> tile, float* out,
+                              std::index_sequence<I...> indices) {
+  DepthwiseInto(row, pixels, filter, e, tile, out, indices, ZeroFor<I>()...);
+}
+
+template <size_t kPixels>
+void DepthwiseStrip(const WindowRow& window, const float* const* pixels, const float* filter,
+                    const Epilogue& epilogue, float* out, const int64_t* offsets) {
+  const WindowRow row = window;
+  const Epilogue e = epilogue;
+  const int64_t lanes = Lanes(), wide = kMostVectors * lanes;
+  constexpr std::make_index_sequence<kPixels * kMostVectors> kWide;
+  constexpr std::make_index_sequence<kPixels> kNarrow;
+  int64_t c = 0;
+  for (; c + wide <= row.channels; c += wide) {
+    DepthwiseTile<kMostVectors>(row, pixels, filter, e, {offsets, c, lanes}, out, kWide);
+  }
+  if (c + lanes <= row.channels) {
+    DepthwiseTile<1>(row, pixels, filter, e, {offsets, c, lanes}, out, kNarrow);
+    c += lanes;
+  }
+  if (c < row.channels) DepthwiseTile<1>(row, pixels, filter, e, {offsets, c, row.channels - c}, out, kNarrow);
+  FinishRows(e, out, offsets, kPixels, row.channels);
+}
+
+template <size_t... I>
+constexpr auto StripTable(std::index_sequence<I...>) {
+  return std::array{&DepthwiseStrip<I + 1>...};
+}
+
+void Depthwise(const WindowRow& row, const float* filter, const Epilogue& epilogue, float* out,
+               const int64_t* out_pixels) {
+  static constexpr auto kStrips = StripTable(std::make_index_sequence<kMostPixels>());
+  const EvenTiles strips(row.outputs, kMostPixels);
+  for (int64_t strip = 0, i = 0; strip < strips.count; i += strips.Height(strip++)) {
+    kStrips[strips.Height(strip) - 1](row, row.pixels + i * row.stride, filter, epilogue, out, out_pixels + i);
+  }
+}
+
+// Calls body(taps, count, offset, c, lanes) for each vector of each output, with the taps that exist.
+template <class Body>
+HWY_INLINE void ForEachWindow(const WindowRow& row, Body body) {
+  absl::FixedArray<const float*, 64> storage(row.tap_rows * row.taps);
+  const float** taps = storage.data();
+  const int64_t channels = row.channels;
+  for (int64_t i = 0; i < row.outputs; ++i) {
+    int64_t count = 0;
+    for (int64_t r = 0; r < row.tap_rows; ++r) {
+      const float* const* first = row.pixels + r * row.pitch + i * row.stride;
+      for (int64_t t = 0; t < row.taps; ++t) count += (taps[count] = first[t * row.dilation]) != nullptr;
+    }
+    int64_t c = 0;
+    for (; c + Lanes() <= channels; c += Lanes()) body(taps, count, i * channels + c, c, Lanes());
+    if (c < channels) body(taps, count, i * channels + c, c, channels - c);
+  }
+}
+
+using Taps = const float* const*;
+
+void MaxPool(const WindowRow& row, float* out) {
+  ForEachWindow(row, [out](Taps taps, int64_t count, int64_t at, int64_t c, int64_t lanes) HWY_ATTR {
+    Vec largest = count ? Load(taps[0] + c, lanes) : Splat(std::numeric_limits<float>::lowest());
+    for (int64_t t = 1; t < count; ++t) largest = Larger(largest, Load(taps[t] + c, lanes));
+    Store(largest, out + at, lanes);
+  });
+}
+
+void AveragePool(const WindowRow& row, float* out) {
+  ForEachWindow(row, [out](Taps taps, int64_t count, int64_t at, int64_t c, int64_t lanes) HWY_ATTR {
+    Vec sum = Splat(0);
+    for (int64_t t = 0; t < count; ++t) sum = hn::Add(sum, Load(taps[t] + c, lanes));
+    Store(hn::Div(sum, Splat(count)), out + at, lanes);
+  });
+}
+
+HWY_INLINE void AddTo(const float* target, Vec addend, int64_t lanes) {
+  Store(hn::Add(Load(target, lanes), addend), const_cast<float*>(target), lanes);
+}
+
+void AveragePoolGradient(const WindowRow& row, const float* gradient) {
+  ForEachWindow(row, [gradient](Taps taps, int64_t count, int64_t at, int64_t c, int64_t lanes) HWY_ATTR {
+    const Vec share = hn::Div(Load(gradient + at, lanes), Splat(count));
+    for (int64_t t = 0; t < count; ++t) AddTo(taps[t] + c, share, lanes);
+  });
+}
+
+void MaxPoolGradient(const WindowRow& row, int64_t to_input, const float* gradient) {
+  ForEachWindow(row, [=](Taps taps, int64_t count, int64_t at, int64_t c, int64_t lanes) HWY_ATTR {
+    const hn::RebindToSigned<Floats> ints;
+    if (count == 0) return;
+    Vec largest = Load(taps[0] + to_input + c, lanes);
+    auto winner = hn::Zero(ints);
+    for (int32_t t = 1; t < count; ++t) {
+      const Vec x = Load(taps[t] + to_input + c, lanes);
+      const auto wins = hn::Gt(x, largest);
+      largest = hn::IfThenElse(wins, x, largest);
+      winner = hn::IfThenElse(hn::RebindMask(ints, wins), hn::Set(ints, t), winner);
+    }
+    const Vec g = Load(gradient + at, lanes);
+    for (int32_t t = 0; t < count; ++t) {
+      AddTo(taps[t] + c, hn::IfThenElseZero(hn::RebindMask(Floats(), hn::Eq(winner, hn::Set(ints, t))), g), lanes);
+    }
+  });
+}
+
+}  // namespace cpuopt::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace cpuopt::simd {
+
+HWY_EXPORT(Depthwise);
+HWY_EXPORT(MaxPool);
+HWY_EXPORT(AveragePool);
+HWY_EXPORT(AveragePoolGradient);
+HWY_EXPORT(MaxPoolGradient);
+
+void Depthwise(const WindowRow& row, const float* filter, const Epilogue& epilogue, float* out,
+               const int64_t* out_pixels) {
+  HWY_DYNAMIC_DISPATCH(Depthwise)(row, filter, epilogue, out, out_pixels);
+}
+void MaxPool(const WindowRow& row, float* out) { HWY_DYNAMIC_DISPATCH(MaxPool)(row, out); }
+void AveragePool(const WindowRow& row, float* out) { HWY_DYNAMIC_DISPATCH(AveragePool)(row, out); }
+void AveragePoolGradient(const WindowRow& row, const float* gradient) {
+  HWY_DYNAMIC_DISPATCH(AveragePoolGradient)(row, gradient);
+}
+void MaxPoolGradient(const WindowRow& row, int64_t to_input, const float* gradient) {
+  HWY_DYNAMIC_DISPATCH(MaxPoolGradient)(row, to_input, gradient);
+}
+
+}  // namespace cpuopt::simd
+#endif

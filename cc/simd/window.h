@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+
+#include "cc/simd/epilogue.h"
+
+namespace cpuopt::simd {
+
+// A window that slides along one row of a channels-last output.
+struct WindowRow {
+  // Tap (r, t) of output i is pixels[r * pitch + i * stride + t * dilation]. Pooling skips null pixels.
+  const float* const* pixels;
+  int64_t tap_rows, pitch, taps, stride, dilation;
+  int64_t outputs, channels;
+};
+
+// `filter` is [tap_rows, taps, channels]. Output i goes to `out + out_pixels[i]`.
+void Depthwise(const WindowRow& row, const float* filter, const Epilogue& epilogue, float* out,
+               const int64_t* out_pixels);
+
+void MaxPool(const WindowRow& row, float* out);
+void AveragePool(const WindowRow& row, float* out);
+
+// These add to the input's gradient, whose pixels `row` names.
+void AveragePoolGradient(const WindowRow& row, const float* gradient);
+// The first largest input of a window takes its gradient. An input lies `to_input` floats from its gradient.
+void MaxPoolGradient(const WindowRow& row, int64_t to_input, const float* gradient);
+
+}  // namespace cpuopt::simd

@@ -1,0 +1,223 @@
+#include "cc/simd/winograd.h"
+
+#include <type_traits>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cc/simd/winograd.cc"
+#include "hwy/foreach_target.h"
+
+#include "cc/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace cpuopt::simd::HWY_NAMESPACE {
+
+// Six points are 0, +-kA, +-kB and infinity; four are 0, +-1 and infinity. These two values are exact in
+// binary and lose several times less to rounding than the usual 1 and 2.
+constexpr float kA = 0.625f, kB = 1.5f;
+
+// Each transform reads element i with in(i), all before it writes any with out(i, value).
+
+template <int kOutputs, int kTaps>
+struct InputTransform {
+  static constexpr int kIn = kOutputs + kTaps - 1, kOut = kIn;
+
+  template <class In, class Out>
+  static HWY_INLINE void Apply(In in, Out out) {
+    const Vec d0 = in(0), d1 = in(1), d2 = in(2), d3 = in(3);
+    if constexpr (kIn == 4) {
+      out(0, hn::Sub(d2, d0)), out(1, hn::Add(d2, d1)), out(2, hn::Sub(d2, d1)), out(3, hn::Sub(d3, d1));
+    } else {
+      const Vec d4 = in(4), d5 = in(5), product = Splat(kA * kA * kB * kB), sum = Splat(kA * kA + kB * kB);
+      const Vec even_a = hn::NegMulAdd(Splat(kB * kB), d2, d4), odd_a = hn::NegMulAdd(Splat(kB * kB), d1, d3);
+      const Vec even_b = hn::NegMulAdd(Splat(kA * kA), d2, d4), odd_b = hn::NegMulAdd(Splat(kA * kA), d1, d3);
+      out(0, hn::MulAdd(product, d0, hn::NegMulAdd(sum, d2, d4)));
+      out(1, hn::MulAdd(Splat(kA), odd_a, even_a)), out(2, hn::NegMulAdd(Splat(kA), odd_a, even_a));
+      out(3, hn::MulAdd(Splat(kB), odd_b, even_b)), out(4, hn::NegMulAdd(Splat(kB), odd_b, even_b));
+      out(5, hn::MulAdd(product, d1, hn::NegMulAdd(sum, d3, d5)));
+    }
+  }
+};
+
+// What divides the filter's value at each point: the product of its distances to the other finite points.
+template <int kPoints>
+struct Nodes {
+  static constexpr double a = kPoints == 4 ? 1 : kA, b = kB;
+  static constexpr double at_zero = kPoints == 4 ? -1 : a * a * b * b;
+  static constexpr double at_a = kPoints == 4 ? 2 : 2 * a * a * (a * a - b * b);
+  static constexpr double at_b = 2 * b * b * (b * b - a * a);
+};
+
+constexpr double Power(double base, int exponent) { return exponent ? base * Power(base, exponent - 1) : 1; }
+
+// Evaluates the polynomial with kCoefficients at every point; kDivided applies the divisors of Nodes.
+template <int kPoints, int kCoefficients, bool kDivided>
+struct Evaluation {
+  static constexpr int kIn = kCoefficients, kOut = kPoints;
+  using N = Nodes<kPoints>;
+
+  template <class In>
+  static HWY_INLINE Vec Terms(In in, int parity, double point, double divisor) {
+    if (!kDivided) divisor = 1;
+    Vec sum = hn::Mul(in(parity), Splat(Power(point, parity) / divisor));
+    HWY_UNROLL(8)
+    for (int i = parity + 2; i < kIn; i += 2) sum = hn::MulAdd(in(i), Splat(Power(point, i) / divisor), sum);
+    return sum;
+  }
+
+  template <class In, class Out>
+  static HWY_INLINE void Apply(In in, Out out) {
+    const Vec first = hn::Mul(in(0), Splat(kDivided ? 1 / N::at_zero : 1)), last = in(kIn - 1);
+    const Vec even_a = Terms(in, 0, N::a, N::at_a), odd_a = Terms(in, 1, N::a, N::at_a);
+    const Vec even_b = Terms(in, 0, N::b, N::at_b), odd_b = Terms(in, 1, N::b, N::at_b);
+    out(0, first), out(1, hn::Add(even_a, odd_a)), out(2, hn::Sub(even_a, odd_a));
+    if constexpr (kPoints == 6) out(3, hn::Add(even_b, odd_b)), out(4, hn::Sub(even_b, odd_b));
+    out(kPoints - 1, last);
+  }
+};
+
+// The transpose of Evaluation.
+template <int kPoints, int kCoefficients, bool kDivided>
+struct Interpolation {
+  static constexpr int kIn = kPoints, kOut = kCoefficients;
+  using N = Nodes<kPoints>;
+
+  template <class In, class Out>
+  static HWY_INLINE void Apply(In in, Out out) {
+    const Vec first = hn::Mul(in(0), Splat(kDivided ? 1 / N::at_zero : 1)), last = in(kPoints - 1);
+    const Vec plus_a = in(1), minus_a = in(2), plus_b = in(kPoints - 3), minus_b = in(kPoints - 2);
+    const Vec even_a = hn::Add(plus_a, minus_a), odd_a = hn::Sub(plus_a, minus_a);
+    const Vec even_b = hn::Add(plus_b, minus_b), odd_b = hn::Sub(plus_b, minus_b);
+    HWY_UNROLL(8)
+    for (int i = 0; i < kOut; ++i) {
+      const Vec a = i % 2 ? odd_a : even_a, weight = Splat(Power(N::a, i) / (kDivided ? N::at_a : 1));
+      Vec sum = i == 0 ? hn::MulAdd(a, weight, first) : i == kOut - 1 ? hn::MulAdd(a, weight, last) : hn::Mul(a, weight);
+      if (kPoints == 6) sum = hn::MulAdd(i % 2 ? odd_b : even_b, Splat(Power(N::b, i) / (kDivided ? N::at_b : 1)), sum);
+      out(i, sum);
+    }
+  }
+};
+
+template <int kOutputs, int kTaps>
+using FilterTransform = Evaluation<kOutputs + kTaps - 1, kTaps, true>;
+template <int kOutputs, int kTaps>
+using OutputTransform = Interpolation<kOutputs + kTaps - 1, kOutputs, false>;
+
+template <template <int, int> class Transform, class Body>
+HWY_INLINE void WithTransform(WinogradAxis axis, Body body) {
+  if (axis.taps == 5) return body(Transform<2, 5>());
+  if (axis.outputs == 4) return body(Transform<4, 3>());
+  body(Transform<2, 3>());
+}
+
+template <class T, class In, class Out>
+HWY_INLINE void TransformPlane(T, In in, Out out) {
+  HWY_ALIGN float between[T::kIn * T::kOut * hn::MaxLanes(Floats())];
+  HWY_UNROLL(8)
+  for (int row = 0; row < T::kIn; ++row) {
+    T::Apply([&](int i) HWY_ATTR { return in(row * T::kIn + i); },
+             [&](int i, Vec v) HWY_ATTR { Store(v, between + (row * T::kOut + i) * Lanes()); });
+  }
+  HWY_UNROLL(8)
+  for (int column = 0; column < T::kOut; ++column) {
+    T::Apply([&](int i) HWY_ATTR { return Load(between + (i * T::kOut + column) * Lanes()); },
+             [&](int i, Vec v) HWY_ATTR { out(i * T::kOut + column, v); });
+  }
+}
+
+// In place, across planes of `elements`.
+template <template <int, int> class Transform>
+void TransformDepth(WinogradAxis depth, int elements, float* data, int64_t step, int64_t count) {
+  if (depth.points() == 1) return;
+  WithTransform<Transform>(depth, [=](auto transform) HWY_ATTR {
+    const int64_t plane = elements * step;
+    for (int element = 0; element < elements; ++element) {
+      for (float *at = data + element * step, *end = at + count; at < end; at += Lanes()) {
+        transform.Apply([=](int i) HWY_ATTR { return Load(at + i * plane); },
+                        [=](int i, Vec v) HWY_ATTR { Store(v, at + i * plane); });
+      }
+    }
+  });
+}
+
+// From `planes` planes that in(element, c, lanes) reads, to points.
+template <template <int, int> class Transform, class In>
+HWY_INLINE void ToPoints(WinogradTile tile, int planes, In in, int64_t count, float* points, int64_t step) {
+  WithTransform<Transform>(tile.plane, [=](auto transform) HWY_ATTR {
+    using T = decltype(transform);
+    for (int plane = 0; plane < planes; ++plane) {
+      auto run = [=](int64_t c, int64_t lanes) HWY_ATTR __attribute__((always_inline)) {
+        float* to = points + plane * T::kOut * T::kOut * step + c;
+        TransformPlane(transform, [=](int i) HWY_ATTR { return in(plane * T::kIn * T::kIn + i, c, lanes); },
+                       [=](int i, Vec v) HWY_ATTR { Store(v, to + i * step); });
+      };
+      int64_t c = 0;
+      for (; c + Lanes() <= count; c += Lanes()) run(c, Lanes());
+      if (c < count) run(c, count - c);
+    }
+  });
+  TransformDepth<Transform>(tile.depth, tile.plane.points() * tile.plane.points(), points, step, count);
+}
+
+template <template <int, int> class Transform>
+HWY_INLINE bool FromPoints(WinogradTile tile, int planes, float* points, int64_t step, int64_t count, float* out,
+                           int64_t out_step) {
+  TransformDepth<Transform>(tile.depth, tile.plane.points() * tile.plane.points(), points, step, count);
+  bool finite = true;
+  WithTransform<Transform>(tile.plane, [=, &finite](auto transform) HWY_ATTR {
+    using T = decltype(transform);
+    for (int plane = 0; plane < planes; ++plane) {
+      for (int64_t c = 0; c < count; c += Lanes()) {
+        const float* from = points + plane * T::kIn * T::kIn * step + c;
+        float* to = out + plane * T::kOut * T::kOut * out_step + c;
+        Vec total = Splat(0);
+        TransformPlane(transform, [=](int i) HWY_ATTR { return Load(from + i * step); },
+                       [=, &total](int i, Vec v) HWY_ATTR { total = hn::Add(total, v), Store(v, to + i * out_step); });
+        finite &= hn::AllFalse(Floats(), hn::AndNot(hn::IsFinite(total), hn::FirstN(Floats(), count - c)));
+      }
+    }
+  });
+  return finite;
+}
+
+void WinogradInput(WinogradTile tile, const float* const* pixels, int64_t count, float* points, int64_t step) {
+  auto in = [=](int i, int64_t c, int64_t lanes) HWY_ATTR { return Load(pixels[i] + c, lanes); };
+  ToPoints<InputTransform>(tile, tile.depth.points(), in, count, points, step);
+}
+
+void WinogradFilter(WinogradTile tile, const float* taps, int64_t tap_step, int64_t count, float* points,
+                    int64_t step) {
+  auto in = [=](int i, int64_t c, int64_t) HWY_ATTR { return Load(taps + i * tap_step + c); };
+  ToPoints<FilterTransform>(tile, tile.depth.taps, in, count, points, step);
+}
+
+bool WinogradOutput(WinogradTile tile, float* points, int64_t step, int64_t count, float* outputs,
+                    int64_t output_step) {
+  return FromPoints<OutputTransform>(tile, tile.depth.outputs, points, step, count, outputs, output_step);
+}
+
+}  // namespace cpuopt::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace cpuopt::simd {
+
+HWY_EXPORT(WinogradInput);
+HWY_EXPORT(WinogradFilter);
+HWY_EXPORT(WinogradOutput);
+
+void WinogradInput(WinogradTile tile, const float* const* pixels, int64_t count, float* points, int64_t step) {
+  HWY_DYNAMIC_DISPATCH(WinogradInput)(tile, pixels, count, points, step);
+}
+
+void WinogradFilter(WinogradTile tile, const float* taps, int64_t tap_step, int64_t count, float* points,
+                    int64_t step) {
+  HWY_DYNAMIC_DISPATCH(WinogradFilter)(tile, taps, tap_step, count, points, step);
+}
+
+bool WinogradOutput(WinogradTile tile, float* points, int64_t step, int64_t count, float* outputs,
+                    int64_t output_step) {
+  return HWY_DYNAMIC_DISPATCH(WinogradOutput)(tile, points, step, count, outputs, output_step);
+}
+
+}  // namespace cpuopt::simd
+#endif

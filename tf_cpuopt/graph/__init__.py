@@ -1,0 +1,1 @@
+"""The graph that the remapper works on."""

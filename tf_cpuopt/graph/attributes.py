@@ -1,0 +1,52 @@
+"""Node attributes as Python values."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.framework import attr_value_pb2, op_def_pb2
+from tensorflow.python.framework import op_def_registry
+
+_FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b", "type": "type"}
+
+
+def op_definition(op: str) -> op_def_pb2.OpDef | None:
+    return op_def_registry.get(op)
+
+
+@functools.cache
+def defaults(op: str) -> dict[str, Any]:
+    definition = op_definition(op)
+    assert definition is not None, f"{op} is not registered"
+    return {a.name: decode(a.default_value) for a in definition.attr if a.HasField("default_value")}
+
+
+def _text(value: Any) -> Any:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def decode(attribute: attr_value_pb2.AttrValue) -> Any:
+    """Strings become str and lists tuples. Types stay numbers, and tensors, shapes and functions protos."""
+    kind = attribute.WhichOneof("value")
+    if kind == "list":
+        return tuple(_text(item) for _, items in attribute.list.ListFields() for item in items)
+    return _text(getattr(attribute, kind)) if kind else ()
+
+
+def encode(op: str, values: dict[str, Any]) -> dict[str, attr_value_pb2.AttrValue]:
+    definition = op_definition(op)
+    assert definition is not None, f"{op} is not registered"
+    kinds = {attribute.name: attribute.type for attribute in definition.attr}
+    return {name: _encode(kinds[name], value) for name, value in values.items()}
+
+
+def _encode(kind: str, value: Any) -> attr_value_pb2.AttrValue:
+    if kind == "tensor":
+        return attr_value_pb2.AttrValue(tensor=tf.make_tensor_proto(value))
+    item = kind.removeprefix("list(").removesuffix(")")
+    items = [v.encode() if item == "string" else v for v in ([value] if item == kind else value)]
+    if item == kind:
+        return attr_value_pb2.AttrValue(**{_FIELDS[item]: items[0]})
+    return attr_value_pb2.AttrValue(list=attr_value_pb2.AttrValue.ListValue(**{_FIELDS[item]: items}))

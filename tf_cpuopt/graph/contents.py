@@ -1,0 +1,100 @@
+"""Works out small tensors ahead of time: constants, shapes, and the arithmetic on both."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_cpuopt.graph.ir import BOOL, FLOAT, INT32, INT64, Node
+from tf_cpuopt.graph.sizes import Unknown, product, static
+
+_MOST_ELEMENTS = 32
+_NUMPY = {FLOAT: np.float32, tf.float64.as_datatype_enum: np.float64, BOOL: np.bool_}
+
+
+def _strided_slice(attrs: dict[str, Any], x: Any, *bounds: Any) -> Any:
+    index: list[Any] = []
+    for axis, (begin, end, step) in enumerate(zip(*bounds, strict=True)):
+        has = {name.removesuffix("_mask") for name in attrs if name.endswith("_mask") and attrs[name] >> axis & 1}
+        if has & {"ellipsis", "new_axis"}:
+            index.append(... if "ellipsis" in has else None)
+        elif "shrink_axis" in has:
+            index.append(begin)
+        else:
+            index.append(slice(None if "begin" in has else begin, None if "end" in has else end, step))
+    return x[tuple(index)]
+
+
+def _gather(attrs: dict[str, Any], x: Any, indices: Any, axis: Any) -> Any:
+    if attrs["batch_dims"] or (indices < 0).any():
+        raise ValueError("TensorFlow's to compute or to reject")
+    return np.take(x, indices.astype(int), axis.item())
+
+
+def _range(attrs: dict[str, Any], *bounds: Any) -> Any:
+    return list(range(*(bound.item() for bound in bounds))[: _MOST_ELEMENTS + 1])
+
+
+def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda attrs, *operands: function(*operands)
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "Identity": _plain(lambda x: x),
+    "Cast": _plain(lambda x: x),
+    "AddV2": _plain(operator.add),
+    "Sub": _plain(operator.sub),
+    "Mul": _plain(operator.mul),
+    "Neg": _plain(operator.neg),
+    "RealDiv": _plain(operator.truediv),
+    "FloorDiv": _plain(operator.floordiv),
+    "FloorMod": _plain(operator.mod),
+    "Sqrt": _plain(np.sqrt),
+    "Rsqrt": _plain(lambda x: 1 / np.sqrt(x)),
+    "Reshape": _plain(lambda x, shape: x.reshape(shape.tolist())),
+    "ExpandDims": _plain(lambda x, axis: np.expand_dims(x, axis.item())),
+    "ConcatV2": _plain(lambda *parts: np.concatenate(parts[:-1], parts[-1].item())),
+    "Pack": lambda attrs, *parts: np.stack(parts, attrs["axis"]),
+    "Prod": lambda attrs, x, axes: np.prod(x, tuple(axes.flat), keepdims=attrs["keep_dims"]),
+    "StridedSlice": _strided_slice,
+    "GatherV2": _gather,
+    "Range": _range,
+}
+
+
+def _evaluate(node: Node) -> Any:
+    if node.op == "Const":
+        shape = static(node.output.shape)
+        return None if shape is None or np.prod(shape) > _MOST_ELEMENTS else tf.make_ndarray(node.attrs["value"])
+    if node.op in ("Shape", "Size", "Rank"):
+        sizes = node.inputs[0].shape
+        return None if sizes is None else {"Shape": sizes, "Size": product(sizes), "Rank": len(sizes)}[node.op]
+    if node.op not in _FUNCTIONS or any(value.content is None for value in node.inputs):
+        return None
+    return _FUNCTIONS[node.op](node.attrs, *(value.content for value in node.inputs))
+
+
+def _integer(item: Any, dtype: int) -> int | Unknown:
+    if not isinstance(item, Unknown) and abs(item) >= 2 ** (31 if dtype == INT32 else 63):
+        raise OverflowError("TensorFlow's result would wrap")
+    return item if isinstance(item, Unknown) else int(item)
+
+
+def content_of(node: Node) -> np.ndarray | None:
+    """The content of a node's only output, or None if it is not known."""
+    if len(node.outputs) != 1 or (dtype := node.output.dtype) not in (INT32, INT64, *_NUMPY):
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            if (result := _evaluate(node)) is None or np.size(result) > _MOST_ELEMENTS:
+                return None
+            if dtype in _NUMPY:
+                unknown = any(isinstance(item, Unknown) for item in np.ravel(result))
+                return None if unknown else np.asarray(result).astype(_NUMPY[dtype])
+        return np.array([_integer(item, dtype) for item in np.ravel(result)], object).reshape(np.shape(result))
+    except (TypeError, ValueError, IndexError, ArithmeticError):
+        return None  # a sum of unknown sizes, or a mistake that TensorFlow will report

@@ -1,0 +1,48 @@
+"""The Python end of cc/kernels/graph_exchange.h: a snapshot comes in, and edits go out."""
+
+from __future__ import annotations
+
+from tensorflow.core.framework import graph_pb2
+
+from tf_cpuopt.graph import attributes
+from tf_cpuopt.graph.contents import content_of
+from tf_cpuopt.graph.ir import Graph, Node, Value
+from tf_cpuopt.graph.shapes import ShapeReader
+
+
+def read(snapshot: graph_pb2.GraphDef) -> Graph:
+    graph, shapes = Graph(), ShapeReader()
+    nodes = {source.name: Node(source.name, source.op, source.device, source) for source in snapshot.node}
+    for node, source in zip(nodes.values(), snapshot.node, strict=True):
+        node.foreign = "_foreign" in source.attr
+        node.outputs = [Value(node, i, dtype, None) for i, dtype in enumerate(source.attr["_types"].list.type)]
+    for node, source in zip(nodes.values(), snapshot.node, strict=True):
+        for edge in source.input:
+            if edge[0] == "^":
+                node.controls[nodes[edge[1:]]] = None
+            else:
+                name, _, index = edge.rpartition(":")
+                node.inputs.append(nodes[name].outputs[int(index)])
+        graph.add(node)
+        shapes.read(node, source.attr["_shapes"].list.shape)
+        if node.outputs:
+            node.output.content = content_of(node)
+        graph.has_loops |= node.op.endswith("Enter")
+    graph.original_names = set(nodes)
+    # TensorFlow would prune these later. Until then they would only stand in the way of fusions.
+    graph.prune(list(graph.nodes))
+    return graph
+
+
+def edits(graph: Graph) -> graph_pb2.GraphDef:
+    result = graph_pb2.GraphDef()
+    for name in sorted(graph.original_names - {node.name for node in graph.nodes}):
+        result.node.add(name=name)
+    for node in graph.nodes:
+        inputs = [*map(repr, node.inputs), *(f"^{control.name}" for control in node.controls)]
+        if node.source is None:
+            attr = attributes.encode(node.op, node.attrs)
+            result.node.add(name=node.name, op=node.op, device=node.device, input=inputs, attr=attr)
+        elif node.rewired:
+            result.node.add(name=node.name, input=inputs)
+    return result

@@ -1,0 +1,94 @@
+"""Sharpens TensorFlow's shape inference, which loses track of unknown sizes at most reshapes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+
+from tensorflow.core.framework import tensor_shape_pb2
+
+from tf_cpuopt.graph.ir import Node
+from tf_cpuopt.graph.sizes import Shape, Size, Unknown, product
+
+# None stands for a size that this inference adds nothing about.
+_Partial = Sequence[Size | None] | None
+
+BROADCASTING = frozenset(
+    "Add AddV2 Sub Mul RealDiv Maximum Minimum SquaredDifference Less LessEqual Greater GreaterEqual "
+    "LogicalAnd LogicalOr SelectV2".split()
+)
+
+
+def _broadcast(shapes: Sequence[Shape | None]) -> _Partial:
+    if None in shapes:
+        return None
+    result = []
+    for sizes in itertools.zip_longest(*(reversed(shape or ()) for shape in shapes), fillvalue=1):
+        stretched = set(sizes) - {1} or {1}
+        result.append(stretched.pop() if len(stretched) == 1 else None)
+    return result[::-1]
+
+
+def _requested(node: Node, index: int) -> list[Size] | None:
+    content = node.inputs[index].content
+    return None if content is None or content.ndim != 1 else content.tolist()
+
+
+def _reshape(node: Node) -> _Partial:
+    source, sizes = node.inputs[0].shape, _requested(node, 1)
+    if sizes is None or -1 not in sizes:
+        return sizes
+    try:
+        rest = None if source is None else product(source) // product([s for s in sizes if s != -1])  # type: ignore[operator]
+    except (TypeError, ZeroDivisionError):
+        rest = None
+    return [rest if size == -1 else size for size in sizes]
+
+
+def _tile(node: Node) -> _Partial:
+    source, multiples = node.inputs[0].shape, node.inputs[1].ints
+    if source is None or multiples is None or len(source) != len(multiples) or min(multiples, default=0) < 0:
+        return None
+    return [size * multiple for size, multiple in zip(source, multiples, strict=True)]
+
+
+def _batch_matmul(node: Node) -> _Partial:
+    batch = _broadcast([value.shape and value.shape[:-2] for value in node.inputs])
+    return None if batch is None else [*batch, None, None]
+
+
+_RULES: dict[str, Callable[[Node], _Partial]] = {
+    **dict.fromkeys(BROADCASTING, lambda node: _broadcast([value.shape for value in node.inputs])),
+    "Reshape": _reshape,
+    "Tile": _tile,
+    "Fill": lambda node: _requested(node, 0),
+    "BroadcastTo": lambda node: _requested(node, 1),
+    "BatchMatMulV2": _batch_matmul,
+}
+
+
+class ShapeReader:
+    """Turns TensorFlow's shapes, in which equal negative sizes are equal, into ours. Producers go first."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[int, Size] = {}
+
+    def read(self, node: Node, inferred: Sequence[tensor_shape_pb2.TensorShapeProto]) -> None:
+        better = _RULES[node.op](node) if node.op in _RULES else None
+        if better is not None and any(isinstance(size, int) and size < 0 for size in better):
+            better = None
+        for value, shape in zip(node.outputs, inferred, strict=False):
+            sizes = [-1] * len(better or ()) if shape.unknown_rank else [dim.size for dim in shape.dim]
+            if shape.unknown_rank and better is None:
+                continue
+            hints = better if better is not None and len(better) == len(sizes) else [None] * len(sizes)
+            value.shape = tuple(map(self._size, sizes, hints))
+
+    def _size(self, size: int, hint: Size | None) -> Size:
+        if size >= 0:
+            return size
+        if hint is None:
+            hint = self._sizes[size] if size in self._sizes else Unknown.new()
+        if size < -1:
+            self._sizes.setdefault(size, hint)
+        return hint

@@ -1,0 +1,49 @@
+"""Loads the op library and wraps its C interface (cc/kernels/c_api.cc)."""
+
+from __future__ import annotations
+
+import ctypes
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.framework import attr_value_pb2
+
+from tf_cpuopt.graph.attributes import decode
+
+DIRECTORY = Path(__file__).with_name("lib")
+LIBRARY = DIRECTORY / "libtf_cpuopt.so"
+
+_Receiver = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t)
+
+
+def _check_build() -> None:
+    rebuild = "Rebuild it with `pip install --force-reinstall --no-deps --no-cache-dir <tf_cpuopt's source>`."
+    if not LIBRARY.exists():
+        raise ImportError(f"tf_cpuopt's op library is missing from {DIRECTORY}. {rebuild}")
+    built_for = (DIRECTORY / "tensorflow_version").read_text()
+    if built_for.split(".")[:2] != tf.__version__.split(".")[:2]:
+        raise ImportError(f"tf_cpuopt was built for TensorFlow {built_for}, not {tf.__version__}. {rebuild}")
+
+
+_check_build()
+raw_ops = tf.load_op_library(str(LIBRARY))
+library = ctypes.CDLL(str(LIBRARY))
+
+
+def ask(function: str, *arguments: Any) -> dict[str, Any]:
+    """Calls `tf_cpuopt_<function>` and returns the fields of its answer. Its errors become ValueError."""
+    answer = attr_value_pb2.NameAttrList()
+    receive = _Receiver(lambda data, size: answer.ParseFromString(ctypes.string_at(data, size)))
+    library[f"tf_cpuopt_{function}"](receive, *arguments)
+    if answer.name:
+        raise ValueError(answer.name)
+    return {name: decode(answer.attr[name]) for name in sorted(answer.attr)}
+
+
+configuration = ask("configuration")
+
+
+def stats() -> dict[str, int]:
+    """Counts since the process started, and the bytes that the caches hold now. See docs/settings.md."""
+    return ask("stats")

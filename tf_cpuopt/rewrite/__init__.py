@@ -1,0 +1,1 @@
+"""The pattern matcher and the driver that applies rules."""

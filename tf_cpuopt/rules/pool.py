@@ -1,0 +1,62 @@
+"""Max and average pooling, and their gradients."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tf_cpuopt.graph.ir import FLOAT, INT32, Node, Value
+from tf_cpuopt.rewrite.builder import Builder
+from tf_cpuopt.rewrite.pattern import ANY, Name, names, one_of, op
+from tf_cpuopt.rewrite.rule import known, require, rule
+from tf_cpuopt.rules.conv import stock_or_eager
+from tf_cpuopt.rules.layout import in_channels_last, to_channels_last
+from tf_cpuopt.rules.window import ZERO_PADDED, pads_of, window_of, with_more_padding
+
+x, gradient = Name("x", lambda value: value.dtype == FLOAT), Name("gradient")
+(shape,) = names("shape")
+
+
+def _attrs(node: Node) -> dict[str, Any]:
+    attrs = dict(node.attrs)
+    if node.op.endswith("V2"):
+        attrs["ksize"], attrs["strides"] = (known(value.ints, "the window") for value in node.inputs[-2:])
+    window = window_of(attrs)
+    pads = window.get("explicit_paddings", ())
+    require(all(pad < window["ksize"][i // 2] for i, pad in enumerate(pads)), "a window could lie in the padding")
+    return window | {"reduction": "Max" if "Max" in node.op else "Mean"}
+
+
+@rule(one_of(*stock_or_eager("MaxPool", "MaxPool3D", "AvgPool", "AvgPool3D"), "MaxPoolV2")(x))
+def pool(b: Builder, x: Value) -> Value:
+    attrs = _attrs(b.root)
+    return in_channels_last(b, b.root.attrs["data_format"], x, lambda image: b.op("CpuoptPool", [image], b.shape, **attrs))
+
+
+def _gradient(b: Builder, gradient: Value, shape: Value, images: list[Value]) -> Value:
+    attrs = _attrs(b.root) | {"images": len(images), "Tshape": shape.dtype}
+    layout = b.root.attrs["data_format"]
+    return in_channels_last(b, layout, gradient, lambda g: b.op("CpuoptPoolGrad", [g, shape, *images], b.shape, **attrs))
+
+
+@rule(one_of("AvgPoolGrad", "AvgPool3DGrad")(shape, gradient))
+def average_pool_gradient(b: Builder, shape: Value, gradient: Value) -> Value:
+    if (layout := b.root.attrs["data_format"])[-1] != "C":
+        require(shape.shape == (len(layout),), "the input's rank is not known")
+        shape = b.gather(shape, to_channels_last(layout))
+    return _gradient(b, gradient, shape, [])
+
+
+@rule(one_of("MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad")(x, ANY, gradient))
+def max_pool_gradient(b: Builder, x: Value, gradient: Value) -> Value:
+    if (layout := b.root.attrs["data_format"])[-1] != "C":
+        x = b.transpose(x, to_channels_last(layout))
+    return _gradient(b, gradient, b.op("Shape", [x], (len(layout),), INT32, T=FLOAT), [x])
+
+
+@rule(op.CpuoptPool(ZERO_PADDED, padding="VALID"))
+def pool_of_pad(b: Builder, x: Value, paddings: Value) -> Value:
+    return b.like(b.root, [x], b.shape, pads_with_zeros=True, **with_more_padding(b.root, pads_of(paddings)))
+
+
+LOWER = [pool, average_pool_gradient, max_pool_gradient]
+FOLD = [pool_of_pad]

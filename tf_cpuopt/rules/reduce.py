@@ -1,0 +1,29 @@
+"""Reductions and softmax."""
+
+from __future__ import annotations
+
+from tf_cpuopt.graph.ir import Value
+from tf_cpuopt.rewrite.builder import Builder
+from tf_cpuopt.rewrite.pattern import names, one_of
+from tf_cpuopt.rewrite.rule import known, require, rule
+
+x, axes = names("x", "axes")
+
+
+@rule(one_of("Sum", "Mean", "Max", "Min")(x, axes))
+def reduction(b: Builder, x: Value, axes: Value) -> Value:
+    listed = known(axes.ints, "the list of axes")
+    require(known(axes.rank) <= 1)
+    if x.rank is not None:
+        require(all(-x.rank <= axis < x.rank for axis in listed), "an axis is out of range")
+        listed = tuple(sorted(axis % x.rank for axis in listed))
+    require(len(set(listed)) == len(listed), "an axis is listed twice")
+    return b.op("CpuoptReduce", [x], b.shape, reduction=b.root.op, axes=listed, keep_dims=b.root.attrs["keep_dims"])
+
+
+@rule(one_of("Softmax", "_MklSoftmax")(x))
+def softmax(b: Builder, x: Value) -> Value:
+    return b.op("CpuoptSoftmax", [x], b.shape)
+
+
+RULES = [reduction, softmax]

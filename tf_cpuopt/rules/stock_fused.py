@@ -1,0 +1,56 @@
+"""The fused ops that Grappler makes. A session's graph holds them, and so may a saved one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tf_cpuopt.graph.ir import FLOAT, Node, Value
+from tf_cpuopt.rewrite.builder import Builder
+from tf_cpuopt.rewrite.pattern import names, one_of, op
+from tf_cpuopt.rewrite.rule import require, rule
+from tf_cpuopt.rules import conv, epilogue, matmul
+from tf_cpuopt.rules.activations import ACTIVATIONS
+from tf_cpuopt.rules.layout import to_channels_last
+
+x, weights = names("x", "weights")
+
+_STEPS = {name: name for name in (*epilogue.OPERAND_COUNTS, *(row.name for row in ACTIVATIONS))}
+_STEPS |= {"_MklSwish": "Swish", "_FusedHardSwish": "HardSwish"}
+
+
+def _epilogue(node: Node) -> dict[str, Any]:
+    require(all(value.dtype == FLOAT for value in node.inputs), "only float32 is supported")
+    require(all(name in _STEPS for name in node.attrs["fused_ops"]), "one of its fused ops is not supported")
+    attrs = {name: node.attrs[name] for name in ("epsilon", "leakyrelu_alpha") if name in node.attrs}
+    return attrs | {"fused_ops": tuple(_STEPS[name] for name in node.attrs["fused_ops"])}
+
+
+@rule(one_of("_FusedMatMul", "_MklNativeFusedMatMul")(x, weights))
+def stock_fused_matmul(b: Builder, x: Value, weights: Value) -> Value:
+    equation = matmul.matrices(b.root.attrs["transpose_a"], b.root.attrs["transpose_b"])
+    args, attrs = b.root.inputs[2:], _epilogue(b.root)
+    # Grappler also passes biases of shape [1, n].
+    if args and attrs["fused_ops"][0] == "BiasAdd" and (args[0].rank or 0) > 1 and b.shape is not None:
+        require(args[0].shape == (1, b.shape[-1]))
+        attrs["fused_ops"] = ("Add", *attrs["fused_ops"][1:])
+    return matmul.einsum(b, equation, x, weights, args, **attrs)
+
+
+@rule(op._MklFusedBatchMatMulV2(x, weights))
+def stock_fused_batch_matmul(b: Builder, x: Value, weights: Value) -> Value:
+    equation = matmul.matrices(b.root.attrs["adj_x"], b.root.attrs["adj_y"], ".")
+    return matmul.einsum(b, equation, x, weights, b.root.inputs[2:], **_epilogue(b.root))
+
+
+@rule(one_of("_FusedConv2D", "_FusedConv3D", "_FusedDepthwiseConv2dNative", "_MklNativeFusedConv2D")(x, weights))
+def stock_fused_conv(b: Builder, x: Value, weights: Value) -> Value:
+    args, attrs = b.root.inputs[2:], _epilogue(b.root)
+    require(b.root.attrs.get("filter_format", "HWIO") == "HWIO")
+    if b.root.attrs["data_format"][-1] != "C":
+        perm = to_channels_last(b.root.attrs["data_format"])
+        require(all(arg.rank in (1, len(perm)) for arg in args))
+        args = [arg if arg.rank == 1 else b.transpose(arg, perm) for arg in args]
+    return conv.lowered(b, x, weights, args, **attrs)
+
+
+RULES = [stock_fused_matmul, stock_fused_batch_matmul, stock_fused_conv]

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
+import contextvars
 import ctypes
 import sys
 import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from tensorflow.core.framework import graph_pb2
 
 from tf_cpuopt import native
 from tf_cpuopt.graph import exchange
+from tf_cpuopt.graph.ir import Graph
 from tf_cpuopt.rewrite.driver import Remapper
 from tf_cpuopt.rules import PHASES, WORTH_A_LOOK
 
@@ -19,26 +24,44 @@ _EDITS, _FAILURE, _INTERRUPTED = range(3)  # RemapperOutcome in cc/kernels/remap
 remapper = Remapper(PHASES, skipped=native.configuration["skip_rules"].replace(",", " ").split())
 
 
-def _edits(snapshot: bytes) -> bytes:
-    graph = exchange.read(graph_pb2.GraphDef.FromString(snapshot))
-    remapper.run(graph)
-    if not any(node.is_ours for node in graph.nodes):
-        return b""
-    if native.configuration["verbose"]:
-        print("tf_cpuopt: rewrote a graph:", dict(graph.fired), file=sys.stderr)
-    return bytes(exchange.edits(graph).SerializeToString())
+_Callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_bool, ctypes.c_void_p)
+_paused = contextvars.ContextVar("paused", default=False)
 
 
-@ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p)
-def _callback(snapshot: int, size: int, reply: int) -> int:
+def callback_for(remap: Callable[[Graph, bool], None]) -> Any:
+    """A RemapperCallback. `remap` is told whether the graph is the body of a control flow node."""
+
+    def answer(snapshot: int, size: int, is_body: bool, reply: int) -> int:
+        try:
+            graph = exchange.read(graph_pb2.GraphDef.FromString(ctypes.string_at(snapshot, size)))
+            remap(graph, is_body)
+            outcome, data = _EDITS, exchange.edits(graph).SerializeToString()
+        except KeyboardInterrupt:
+            return _INTERRUPTED
+        except Exception:
+            outcome, data = _FAILURE, traceback.format_exc().encode()
+        native.library.tf_cpuopt_reply(ctypes.c_void_p(reply), data, ctypes.c_size_t(len(data)))
+        return outcome
+
+    return _Callback(answer)
+
+
+@callback_for
+def _callback(graph: Graph, is_body: bool) -> None:
+    if not _paused.get():
+        remapper.run(graph)
+    if graph.fired and native.configuration["verbose"]:
+        print("tf_cpuopt: rules applied:", dict(graph.fired), file=sys.stderr)
+
+
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    """Leaves alone the graphs that this thread instantiates meanwhile."""
+    token = _paused.set(True)
     try:
-        outcome, data = _EDITS, _edits(ctypes.string_at(snapshot, size))
-    except KeyboardInterrupt:
-        return _INTERRUPTED
-    except Exception:
-        outcome, data = _FAILURE, traceback.format_exc().encode()
-    native.library.tf_cpuopt_reply(ctypes.c_void_p(reply), data, ctypes.c_size_t(len(data)))
-    return outcome
+        yield
+    finally:
+        _paused.reset(token)
 
 
 def enable() -> None:

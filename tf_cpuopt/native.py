@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import ctypes
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.framework import attr_value_pb2
+from tensorflow.core.framework import attr_value_pb2, node_def_pb2
 
-from tf_cpuopt.graph.attributes import decode
+from tf_cpuopt.graph.attributes import decode, encode
 
 DIRECTORY = Path(__file__).with_name("lib")
 LIBRARY = DIRECTORY / "libtf_cpuopt.so"
@@ -42,6 +44,20 @@ def ask(function: str, *arguments: Any) -> dict[str, Any]:
 
 
 configuration = ask("configuration")
+
+
+def intra_op_threads() -> int:
+    configured = tf.config.threading.get_intra_op_parallelism_threads()
+    return int(configured or os.environ.get("TF_NUM_INTRAOP_THREADS") or 0) or len(os.sched_getaffinity(0))
+
+
+def candidates(op: str, attrs: dict[str, Any], shapes: Sequence[Sequence[int]], dtypes: Sequence[int], threads: int = 0) -> dict[str, Any]:
+    """The `names`, `descriptions` and `scratch_bytes` of the algorithms for these inputs, best first."""
+    node = node_def_pb2.NodeDef(op=op, attr=encode(op, attrs))
+    node.attr["_shapes"].list.shape.extend(tf.TensorShape(shape).as_proto() for shape in shapes)
+    node.attr["_types"].list.type.extend(dtypes)
+    data = node.SerializeToString()
+    return ask("candidates", data, ctypes.c_size_t(len(data)), threads or intra_op_threads())
 
 
 def stats() -> dict[str, int]:

@@ -5,6 +5,7 @@ cc_library(
     visibility = ["//cc:__pkg__"],
     deps = [
         "//cc/operators",
+        "@ittapi",
         "@tensorflow//:framework",
     ],
     alwayslink = True,

@@ -4,6 +4,7 @@
 #include "cc/base/settings.h"
 #include "cc/onednn/primitive.h"
 #include "cc/simd/target.h"
+#include "tensorflow/core/platform/protobuf.h"
 
 namespace cpuopt {
 
@@ -26,15 +27,9 @@ absl::Status Guarded(absl::FunctionRef<void()> body) {
   }
 }
 
-const Operator& OperatorOf(const tensorflow::NodeDef& node) {
-  for (const Operator& known : kOperators) {
-    if (node.op() == known.op) return known;
-  }
-  throw InvalidArgument(node.op(), " is not an op of tf_cpuopt");
-}
-
 Attributes AttributesOf(const tensorflow::NodeDef& node) {
   Attributes attributes;
+  attributes["op"].strings = {node.op()};
   for (const auto& [name, attr] : node.attr()) {
     if (absl::StartsWith(name, "_")) continue;
     const auto& list = attr.list();
@@ -44,6 +39,12 @@ Attributes AttributesOf(const tensorflow::NodeDef& node) {
     if (attr.has_b()) value.ints = {attr.b()};
     if (attr.has_f()) value.floats = {attr.f()};
     if (attr.has_s()) value.strings = {attr.s()};
+    if (name != "stages") continue;
+    for (const std::string& text : list.s()) {
+      tensorflow::NodeDef stage;
+      Require(tensorflow::protobuf::TextFormat::ParseFromString(text, &stage) && !stage.attr().contains(name), "A stage must be a NodeDef in text form");
+      value.nested.push_back(AttributesOf(stage));
+    }
   }
   return attributes;
 }

@@ -13,7 +13,6 @@ void Initialize();
 // The operators throw; TensorFlow expects a status.
 absl::Status Guarded(absl::FunctionRef<void()> body);
 
-const Operator& OperatorOf(const tensorflow::NodeDef& node);
 Attributes AttributesOf(const tensorflow::NodeDef& node);
 DataType TypeOf(tensorflow::DataType type);
 

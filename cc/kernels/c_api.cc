@@ -7,6 +7,7 @@
 #include "cc/base/settings.h"
 #include "cc/base/weight_cache.h"
 #include "cc/kernels/adapters.h"
+#include "cc/kernels/graph_rewriter.h"
 #include "cc/kernels/remapper.h"
 #include "cc/onednn/primitive.h"
 #include "cc/simd/target.h"
@@ -53,6 +54,7 @@ CPUOPT_EXPORT void tf_cpuopt_configuration(Receiver receive) {
     answer.Set("enabled", settings.enabled);
     answer.Set("skip_rules", settings.skip_rules);
     answer.Set("verbose", settings.verbose);
+    answer.Set("format_version", kFormatVersion);
     answer.Set("isa", simd::TargetName());
     answer.Set("l2_cache_bytes", L2CacheBytes());
     answer.Set("onednn_version", onednn::Version());
@@ -72,6 +74,21 @@ CPUOPT_EXPORT void tf_cpuopt_stats(Receiver receive) {
   });
 }
 
+// Rewrites the function `name` of a serialized FunctionDefLibrary ahead of time, with its calls inlined.
+// Answers with the library of what that needs, as `library`.
+CPUOPT_EXPORT void tf_cpuopt_rewrite_function(Receiver receive, RemapperCallback callback, const char* data, size_t size, const char* name) {
+  Answer::Send(receive, [&](Answer& answer) {
+    tf::FunctionDefLibrary functions;
+    Require(functions.ParseFromArray(data, size), "Not a FunctionDefLibrary");
+    tf::FunctionLibraryDefinition library(tf::OpRegistry::Global(), functions);
+    const auto rewritten = GraphRewriter(library, nullptr, callback).RewriteAheadOfTime(name);
+    Require(rewritten.ok(), rewritten.status().message());
+    functions = library.ReachableDefinitions(*rewritten).ToProto();
+    *functions.add_function() = *rewritten;
+    answer.Set("library", tf::Tensor(tf::tstring(functions.SerializeAsString())));
+  });
+}
+
 // `node` is a serialized NodeDef with every attribute, and with `_shapes` and `_types` for its inputs.
 CPUOPT_EXPORT void tf_cpuopt_candidates(Receiver receive, const char* data, size_t size, int threads) {
   Answer::Send(receive, [&](Answer& answer) {
@@ -86,13 +103,15 @@ CPUOPT_EXPORT void tf_cpuopt_candidates(Receiver receive, const char* data, size
       input.type = TypeOf(node.attr().at("_types").list().type(index));
       input.constant = absl::c_linear_search(attributes.Ints("constant_inputs"), index);
     }
-    std::vector<std::string> names;
+    std::vector<std::string> names, descriptions;
     std::vector<int64_t> scratch_bytes;
-    for (const auto& candidate : CheapestFirst(OperatorOf(node).plan(problem))) {
+    for (const auto& candidate : CheapestFirst(OperatorNamed(node.op()).plan(problem))) {
       const std::unique_ptr<Plan> plan = candidate.Make();
-      if (plan) names.push_back(candidate.algorithm), scratch_bytes.push_back(plan->scratch_bytes);
+      if (!plan) continue;
+      names.push_back(candidate.algorithm), descriptions.push_back(plan->algorithm), scratch_bytes.push_back(plan->scratch_bytes);
     }
     answer.Set("names", absl::Span<const std::string>(names));
+    answer.Set("descriptions", absl::Span<const std::string>(descriptions));
     answer.Set("scratch_bytes", absl::Span<const int64_t>(scratch_bytes));
   });
 }

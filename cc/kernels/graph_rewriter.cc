@@ -2,7 +2,7 @@
 
 #include "absl/strings/match.h"
 #include "cc/kernels/graph_exchange.h"
-#include "cc/kernels/remapper.h"
+#include "tensorflow/core/common_runtime/constant_folding.h"
 #include "tensorflow/core/common_runtime/function_def_utils.h"
 #include "tensorflow/core/common_runtime/inline_function_utils.h"
 #include "tensorflow/core/framework/graph_to_functiondef.h"
@@ -25,6 +25,25 @@ bool IsKerasConvolution(const tf::Node& node) {
 
 bool IsStockConvolution(const tf::Node* node) { return absl::StartsWith(node->type_string(), "Conv"); }
 
+// `original` with another body and name.
+absl::StatusOr<tf::FunctionDef> WithBody(const tf::FunctionDef& original, const tf::Graph& body, const std::string& name) {
+  auto control_return = [&](const tf::Node* node) -> std::optional<std::string> {
+    for (const auto& [output, target] : original.control_ret()) {
+      if (target == node->name()) return output;
+    }
+    return std::nullopt;
+  };
+  tf::FunctionDef copy;
+  TF_RETURN_IF_ERROR(tf::GraphToFunctionDef(body, name, control_return, &copy));
+  *copy.mutable_attr() = original.attr();
+  // Callers and the Python loader rely on these, and the conversion keeps only their types.
+  *copy.mutable_arg_attr() = original.arg_attr();
+  for (int i = 0; i < copy.signature().input_arg_size(); ++i) {
+    *copy.mutable_signature()->mutable_input_arg(i)->mutable_handle_data() = original.signature().input_arg(i).handle_data();
+  }
+  return copy;
+}
+
 }  // namespace
 
 bool GraphRewriter::MayRewrite(const tf::Node& node) const {
@@ -42,16 +61,16 @@ bool GraphRewriter::MayRewrite(const tf::Node& node) const {
          (!name.has_job || name.job == "localhost");
 }
 
-absl::StatusOr<std::unique_ptr<tf::Graph>> GraphRewriter::Rewrite(const tf::Graph& graph) const {
+absl::StatusOr<std::unique_ptr<tf::Graph>> GraphRewriter::Rewrite(const tf::Graph& graph, bool is_body) const {
   auto wanted = [&](const tf::Node* node) {
     const bool holds_more = (HasBodies(*node) || IsKerasConvolution(*node)) && RemapperWants("Conv2D");
     return (holds_more || RemapperWants(node->type_string())) && MayRewrite(*node);
   };
-  if (absl::c_none_of(graph.op_nodes(), wanted)) return nullptr;
-  return Rewrite(graph, /*open_convolutions=*/true);
+  if (!callback_ && absl::c_none_of(graph.op_nodes(), wanted)) return nullptr;
+  return Rewrite(graph, is_body, /*open_convolutions=*/true);
 }
 
-absl::StatusOr<std::unique_ptr<tf::Graph>> GraphRewriter::Rewrite(const tf::Graph& original, bool open_convolutions) const {
+absl::StatusOr<std::unique_ptr<tf::Graph>> GraphRewriter::Rewrite(const tf::Graph& original, bool is_body, bool open_convolutions) const {
   auto graph = std::make_unique<tf::Graph>(original.flib_def());
   graph->Copy(original);
   bool changed = false;
@@ -67,13 +86,42 @@ absl::StatusOr<std::unique_ptr<tf::Graph>> GraphRewriter::Rewrite(const tf::Grap
   for (tf::Node* call : calls) TF_RETURN_IF_ERROR(Inline(*call, *graph));
   tf::FixupSourceAndSinkEdges(graph.get());
 
-  TF_ASSIGN_OR_RETURN(const tf::GraphDef edits, AskRemapper(Snapshot(*graph, [&](const tf::Node& node) { return MayRewrite(node); })));
+  TF_ASSIGN_OR_RETURN(const tf::GraphDef edits, AskRemapper(Snapshot(*graph, [&](const tf::Node& node) { return MayRewrite(node); }), is_body, callback_));
   TF_RETURN_IF_ERROR(ApplyEdits(edits, *graph));
   for (const tf::Node* node : graph->op_nodes()) {
     // One that the remapper did not take can only run under XLA.
-    if (!calls.empty() && node->id() >= first_inlined && IsStockConvolution(node)) return Rewrite(original, false);
+    if (!calls.empty() && node->id() >= first_inlined && IsStockConvolution(node)) return Rewrite(original, is_body, false);
   }
   return changed || edits.node_size() ? std::move(graph) : nullptr;
+}
+
+absl::StatusOr<tf::FunctionDef> GraphRewriter::RewriteAheadOfTime(const std::string& name) const {
+  const tf::FunctionDef* found = library_.Find(name);
+  if (!found) return absl::NotFoundError("No function " + name);
+  const tf::FunctionDef definition = *found;
+  std::unique_ptr<tf::FunctionBody> body;
+  TF_RETURN_IF_ERROR(tf::FunctionDefToBodyHelper(definition, tf::AttrSlice(), &library_, &body));
+  constexpr int kMostCalls = 1 << 20;  // ends a recursion
+  for (int id = 0, calls = 0; id < body->graph->num_node_ids() && calls < kMostCalls; ++id) {
+    tf::Node* node = body->graph->FindNodeId(id);
+    if (!node || !node->IsPartitionedCall() || IsKerasConvolution(*node) || !MayRewrite(*node)) continue;
+    TF_RETURN_IF_ERROR(Inline(*node, *body->graph));
+    ++calls;
+  }
+  tf::FixupSourceAndSinkEdges(body->graph);
+  TF_ASSIGN_OR_RETURN(const std::unique_ptr<tf::Graph> rewritten, Rewrite(*body->graph));
+  tf::Graph& graph = rewritten ? *rewritten : *body->graph;
+  tf::ConstantFoldingOptions options;
+  options.max_constant_size_in_bytes = 1 << 20;
+  bool folded;
+  tf::ConstantFold(options, nullptr, tf::Env::Default(), nullptr, &graph, &folded).IgnoreError();
+  std::unordered_set<const tf::Node*> needed;
+  for (const tf::Node* node : graph.op_nodes()) {
+    const bool control_return = absl::c_any_of(definition.control_ret(), [&](const auto& entry) { return entry.second == node->name(); });
+    if (control_return || node->IsArg() || node->IsRetval()) needed.insert(node);
+  }
+  tf::PruneForReverseReachability(&graph, needed);
+  return WithBody(definition, graph, name);
 }
 
 absl::Status GraphRewriter::Inline(tf::Node& call, tf::Graph& graph) const {
@@ -84,6 +132,8 @@ absl::Status GraphRewriter::Inline(tf::Node& call, tf::Graph& graph) const {
   TF_RETURN_IF_ERROR(tf::FunctionDefToBodyHelper(*definition, tf::AttrSlice(&function.attr()), &library_, &body));
   tf::InlineFunctionBodyOptions options;
   options.ignore_noinline = true;
+  options.keep_caller_node = tf::InlineFunctionBodyOptions::KeepCallerNode::kTargetable;
+  options.inlined_function_body_placer = tf::InlinedFunctionBodyPlacer::MultiDevice();
   options.output_control_src = tf::InlineFunctionBodyOptions::OutputControlSource::kControlOutputs;
   const std::string device = call.assigned_device_name();
   const int first = graph.num_node_ids();
@@ -117,18 +167,10 @@ absl::StatusOr<bool> GraphRewriter::RewriteBody(tf::NameAttrList& function, tf::
   const tf::FunctionDef definition = *found;
   std::unique_ptr<tf::FunctionBody> body;
   TF_RETURN_IF_ERROR(tf::FunctionDefToBodyHelper(definition, tf::AttrSlice(), &library_, &body));
-  TF_ASSIGN_OR_RETURN(const std::unique_ptr<tf::Graph> rewritten, Rewrite(*body->graph));
+  TF_ASSIGN_OR_RETURN(const std::unique_ptr<tf::Graph> rewritten, Rewrite(*body->graph, /*is_body=*/true));
   if (!rewritten) return false;
 
-  auto control_return = [&](const tf::Node* node) -> std::optional<std::string> {
-    for (const auto& [name, target] : definition.control_ret()) {
-      if (target == node->name()) return name;
-    }
-    return std::nullopt;
-  };
-  tf::FunctionDef copy;
-  TF_RETURN_IF_ERROR(tf::GraphToFunctionDef(*rewritten, library_.UniqueFunctionName(function.name() + "_cpuopt_"), control_return, &copy));
-  *copy.mutable_attr() = definition.attr();
+  TF_ASSIGN_OR_RETURN(const tf::FunctionDef copy, WithBody(definition, *rewritten, library_.UniqueFunctionName(function.name() + "_cpuopt_")));
   TF_RETURN_IF_ERROR(library_.AddFunctionDef(copy));
   TF_RETURN_IF_ERROR(graph.mutable_flib_def()->AddLibrary(library_.ReachableDefinitions(copy)));
   TF_RETURN_IF_ERROR(graph.mutable_flib_def()->AddFunctionDef(copy));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "absl/status/statusor.h"
+#include "cc/kernels/remapper.h"
 #include "tensorflow/core/common_runtime/device_set.h"
 #include "tensorflow/core/framework/function.h"
 #include "tensorflow/core/graph/graph.h"
@@ -12,21 +13,25 @@ class GraphRewriter {
  public:
   // Only nodes on a local CPU among `devices` change; without `devices`, those not placed on anything else.
   // Rewritten bodies are added to `library` under new names.
-  GraphRewriter(tensorflow::FunctionLibraryDefinition& library, const tensorflow::DeviceSet* devices)
-      : library_(library), devices_(devices) {}
+  GraphRewriter(tensorflow::FunctionLibraryDefinition& library, const tensorflow::DeviceSet* devices, RemapperCallback callback = nullptr)
+      : library_(library), devices_(devices), callback_(callback) {}
 
   // A rewritten copy, or null if nothing changed.
-  absl::StatusOr<std::unique_ptr<tensorflow::Graph>> Rewrite(const tensorflow::Graph& graph) const;
+  absl::StatusOr<std::unique_ptr<tensorflow::Graph>> Rewrite(const tensorflow::Graph& graph, bool is_body = false) const;
+
+  // The function with its calls inlined, rewritten, and its constants folded.
+  absl::StatusOr<tensorflow::FunctionDef> RewriteAheadOfTime(const std::string& name) const;
 
  private:
   bool MayRewrite(const tensorflow::Node& node) const;
-  absl::StatusOr<std::unique_ptr<tensorflow::Graph>> Rewrite(const tensorflow::Graph& graph, bool open_convolutions) const;
+  absl::StatusOr<std::unique_ptr<tensorflow::Graph>> Rewrite(const tensorflow::Graph& graph, bool is_body, bool open_convolutions) const;
   absl::StatusOr<bool> RewriteBodies(tensorflow::Node& node, tensorflow::Graph& graph) const;
   absl::StatusOr<bool> RewriteBody(tensorflow::NameAttrList& function, tensorflow::Graph& graph) const;
   absl::Status Inline(tensorflow::Node& call, tensorflow::Graph& graph) const;
 
   tensorflow::FunctionLibraryDefinition& library_;
   const tensorflow::DeviceSet* devices_;
+  RemapperCallback callback_;
 };
 
 }  // namespace cpuopt

@@ -3,16 +3,22 @@
 #include <iostream>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
 #include "cc/base/counters.h"
 #include "cc/base/lru_cache.h"
 #include "cc/base/settings.h"
 #include "cc/base/weight_cache.h"
 #include "cc/kernels/adapters.h"
+#include "cc/kernels/itt_task.h"
+#include "cc/operators/autotune.h"
+#include "cc/simd/target.h"
 #include "tensorflow/core/common_runtime/dma_helper.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/platform/denormal.h"
 #include "tensorflow/core/platform/threadpool.h"
 #include "tensorflow/core/util/work_sharder.h"
+#include "xla/tsl/lib/strings/proto_serialization.h"
+#include "tsl/profiler/lib/traceme.h"
 
 namespace cpuopt {
 namespace {
@@ -50,7 +56,9 @@ class InputWeights : public Weights {
                                        absl::FunctionRef<void(void*)> fill) override {
     absl::InlinedVector<WeightSource, 8> sources;
     for (const void* source : data) {
-      const tf::Tensor& tensor = context_->input(absl::c_find(inputs_, source) - inputs_.begin());
+      const auto input = absl::c_find(inputs_, source);
+      if (input == inputs_.end()) return nullptr;
+      const tf::Tensor& tensor = context_->input(input - inputs_.begin());
       auto* buffer = const_cast<tf::TensorBuffer*>(tf::DMAHelper::buffer(&tensor));
       // Whoever lent the memory, NumPy for one, may write to it.
       if (!buffer || !buffer->root_buffer()->OwnsMemory()) return nullptr;
@@ -72,12 +80,16 @@ LruCache<Plan>& Plans() {
 
 class Kernel : public tf::OpKernel {
  public:
-  explicit Kernel(tf::OpKernelConstruction* context) : OpKernel(context), attributes_(AttributesOf(def())), operator_(OperatorOf(def())) {
-    OP_REQUIRES_OK(context, Guarded(Initialize));
+  explicit Kernel(tf::OpKernelConstruction* context) : OpKernel(context), operator_(OperatorNamed(type_string())) {
+    OP_REQUIRES_OK(context, Guarded([&] { Initialize(), attributes_ = AttributesOf(def()); }));
+    OP_REQUIRES(context, attributes_.Int("format_version") <= kFormatVersion,
+                absl::UnimplementedError(absl::StrCat("This model has tf_cpuopt's format version ", attributes_.Int("format_version"),
+                                                      ", and this release reads up to ", kFormatVersion, ". Upgrade tf_cpuopt.")));
     signature_ = type_string();
     for (const auto& [name, value] : std::map(def().attr().begin(), def().attr().end())) {
       if (absl::StartsWith(name, "_")) continue;
-      const std::string bytes = value.SerializeAsString();
+      std::string bytes;
+      tsl::SerializeToStringDeterministic(value, &bytes);
       absl::StrAppend(&signature_, " ", bytes.size(), ":", bytes);
     }
   }
@@ -95,10 +107,14 @@ class Kernel : public tf::OpKernel {
     ++counters.kernel_calls;
     const IntraOpPool pool(context);
     const Threads threads(&pool, std::clamp(tf::GetPerThreadMaxParallelism(), 1, pool.size()));
-    const std::shared_ptr<const Plan> plan = FindPlan(context, threads.count());
-
+    // As on the pool's threads, or the bits would depend on which thread took a task.
+    const tf::port::ScopedFlushDenormal flush;
     absl::InlinedVector<const void*, 16> inputs;
     for (int i = 0; i < num_inputs(); ++i) inputs.push_back(context->input(i).data());
+    const std::shared_ptr<const Plan> plan = FindPlan(context, inputs, threads);
+    const tsl::profiler::TraceMe trace([&] { return Describe(context, *plan); });
+    const IttTask task([&] { return absl::StrCat(type_string(), " ", FusedSteps(), " ", plan->algorithm); });
+
     absl::InlinedVector<void*, 4> outputs;
     bool empty = true;
     for (int i = 0; i < num_outputs(); ++i) {
@@ -115,10 +131,23 @@ class Kernel : public tf::OpKernel {
       empty &= shape.num_elements() == 0;
     }
     if (empty) return;
-    // As on the pool's threads, or the bits would depend on which thread took a task.
-    const tf::port::ScopedFlushDenormal flush;
     InputWeights weights(context, inputs, weight_cache_);
     plan->Run({inputs, outputs, threads, weights});
+  }
+
+  std::string FusedSteps() const {
+    auto steps = [](std::string* text, const Attributes& op) { *text += op.Has("fused_ops") ? absl::StrJoin(op.Strings("fused_ops"), "+") : ""; };
+    return absl::StrJoin(attributes_.Has("stages") ? absl::MakeConstSpan(attributes_.Nested("stages")) : absl::MakeConstSpan(&attributes_, 1), " > ", steps);
+  }
+
+  std::string Describe(tf::OpKernelContext* context, const Plan& plan) const {
+    std::vector<std::string> shapes;
+    for (int i = 0; i < num_inputs(); ++i) shapes.push_back("[" + absl::StrJoin(ShapeOf(context, i), "x") + "]");
+    return tsl::profiler::TraceMeEncode(type_string(), {{"node", name()},
+                                                        {"fusion", FusedSteps()},
+                                                        {"algorithm", plan.algorithm},
+                                                        {"isa", simd::TargetName()},
+                                                        {"inputs", absl::StrJoin(shapes, " ")}});
   }
 
   Dims ShapeOf(tf::OpKernelContext* context, int index) const {
@@ -136,11 +165,11 @@ class Kernel : public tf::OpKernel {
     return dims;
   }
 
-  std::shared_ptr<const Plan> FindPlan(tf::OpKernelContext* context, int threads) const {
+  std::shared_ptr<const Plan> FindPlan(tf::OpKernelContext* context, absl::Span<const void* const> inputs, const Threads& threads) const {
     thread_local std::string key;
     key = signature_;
     auto append = [](int64_t number) { key.append(reinterpret_cast<const char*>(&number), sizeof number); };
-    append(threads);
+    append(threads.count());
     for (int i = 0; i < num_inputs(); ++i) {
       for (int64_t dim : ShapeOf(context, i)) append(dim);
       append(-1);
@@ -148,12 +177,15 @@ class Kernel : public tf::OpKernel {
     if (auto plan = Plans().Find(key)) return ++counters.plan_hits, plan;
 
     ++counters.plan_misses;
-    Problem problem{attributes_, {}, threads};
+    Problem problem{attributes_, {}, threads.count()};
     for (int i = 0; i < num_inputs(); ++i) {
       const bool constant = absl::c_linear_search(attributes_.Ints("constant_inputs"), i);
       problem.inputs.push_back({ShapeOf(context, i), TypeOf(input_type(i)), constant});
     }
-    std::shared_ptr<const Plan> plan = Choose(operator_.plan(problem), attributes_.String("algorithm"));
+    const Candidates<Plan> candidates = operator_.plan(problem);
+    std::string algorithm = attributes_.String("algorithm");
+    if (algorithm.empty() && GetSettings().autotune) algorithm = Fastest(candidates, key, inputs, threads);
+    std::shared_ptr<const Plan> plan = Choose(candidates, algorithm);
     Require(int(plan->outputs.size()) == num_outputs(), "The attributes describe ", plan->outputs.size(), " outputs, not ", num_outputs());
     for (int i = 0; i < num_outputs(); ++i) Require(plan->outputs[i].type == TypeOf(output_type(i)), "Output ", i, " has the wrong type");
     if (GetSettings().verbose) {
@@ -164,7 +196,7 @@ class Kernel : public tf::OpKernel {
     return plan;
   }
 
-  const Attributes attributes_;
+  Attributes attributes_;
   const Operator& operator_;
   std::string signature_;
   WeightCache weight_cache_;

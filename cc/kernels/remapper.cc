@@ -32,13 +32,13 @@ bool RemapperWants(const std::string& op) {
   return TheRemapper().callback && TheRemapper().ops.count(op);
 }
 
-absl::StatusOr<tensorflow::GraphDef> AskRemapper(const tensorflow::GraphDef& snapshot) {
+absl::StatusOr<tensorflow::GraphDef> AskRemapper(const tensorflow::GraphDef& snapshot, bool is_body, RemapperCallback callback) {
   std::string request, reply;
   if (!snapshot.SerializeToString(&request)) return absl::InternalError("The graph is too large to serialize");
   tensorflow::GraphDef edits;
   std::shared_lock lock(TheRemapper().mutex);
-  if (!TheRemapper().callback) return edits;
-  const int outcome = TheRemapper().callback(request.data(), request.size(), &reply);
+  if (!callback && !(callback = TheRemapper().callback)) return edits;
+  const int outcome = callback(request.data(), request.size(), is_body, &reply);
   if (outcome == kInterrupted) {
     // An exception cannot leave a callback, so Python gets its Ctrl-C again.
     std::raise(SIGINT);

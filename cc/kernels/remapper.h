@@ -13,12 +13,13 @@ namespace cpuopt {
 enum RemapperOutcome { kEdits, kFailure, kInterrupted };
 
 // Takes a serialized Snapshot, and passes the serialized edits, or the failure's text, to tf_cpuopt_reply.
-using RemapperCallback = int (*)(const char* snapshot, size_t size, std::string* reply);
+using RemapperCallback = int (*)(const char* snapshot, size_t size, bool is_body, std::string* reply);
 
 // Returns once no call to the last callback is in progress. `ops` are those that make a graph worth a call.
 void SetRemapper(RemapperCallback callback, const std::vector<std::string>& ops);
 
 bool RemapperWants(const std::string& op);
-absl::StatusOr<tensorflow::GraphDef> AskRemapper(const tensorflow::GraphDef& snapshot);
+// Asks `callback`, or the one that was set if that is null.
+absl::StatusOr<tensorflow::GraphDef> AskRemapper(const tensorflow::GraphDef& snapshot, bool is_body, RemapperCallback callback);
 
 }  // namespace cpuopt

@@ -1,6 +1,8 @@
 #include "cc/operators/contraction.h"
 
 #include "cc/operators/cost.h"
+#include "cc/operators/fusion.h"
+#include "cc/operators/reduce.h"
 #include "cc/simd/gemm.h"
 
 namespace cpuopt {
@@ -54,7 +56,11 @@ void TiledContraction::CutDepth() {
   a_segments_ = segments.AllOffsets(kA), b_segments_ = segments.AllOffsets(kB);
 
   // This chunk of the panel and the next, which is being fetched, take half the cache.
-  const int64_t most = std::max<int64_t>(128, L2CacheBytes() / 4 / (simd::WidestPanel() * sizeof(float)));
+  int64_t most = std::max<int64_t>(128, L2CacheBytes() / 4 / (simd::WidestPanel() * sizeof(float)));
+  if (a_step_ > 1 && shape_.rows.inner_stride(kA) == 1 && rows_ > 1) {
+    block_step_ = RoundUp(std::min(rows_, kTallestBlock), simd::FloatLanes()) + simd::FloatLanes();
+    most = std::min<int64_t>(most, 256);
+  }
   const int64_t count = segments.count(), cuts = std::max<int64_t>(1, CeilDiv(steps_, most));
   const int64_t groups = CeilDiv(count, std::max<int64_t>(1, most / std::max<int64_t>(steps_, 1)));
   for (int64_t group = 0; group < groups; ++group) {
@@ -71,10 +77,21 @@ void TiledContraction::CutWork(int threads) {
   b_stays_in_cache_ = depth_ * panels_ * width_ * int64_t{sizeof(float)} <= L2CacheBytes() * 2 / 5;
   // Short blocks write C in the order of memory. Tall ones spread the cost of fetching or packing B.
   const bool packs_per_block = !shape_.b_constant && rows_ <= kTallestBlock;
-  const int64_t tallest = b_stays_in_cache_ && !packs_per_block ? 48 : kTallestBlock;
-  const int64_t tiles = CeilDiv(rows_, tile_rows_), wanted = TaskCount(shape_.Cycles(), threads);
+  const int64_t tallest = b_stays_in_cache_ && !packs_per_block && !block_step_ ? 48 : kTallestBlock;
+  const int64_t tiles = CeilDiv(rows_, tile_rows_);
+  int64_t wanted = TaskCount(shape_.Cycles(), threads);
   row_blocks_ = CeilDiv(tiles, tallest / tile_rows_);
   panels_first_ = !b_stays_in_cache_ && columns_ > rows_;
+  if (shape_.plain_output && depth_ > 4 * std::max(rows_, columns_)) {
+    // Few outputs of long sums: threads share the depth, so that each reads its own part of A and B.
+    splits_ = std::min<int64_t>(chunks_.size(), CeilDiv(std::min<int64_t>(wanted, 4 * threads), batch_ * row_blocks_));
+    if (threads == 1 || shape_.b_constant || splits_ < threads) splits_ = 1;
+  }
+  if (splits_ > 1) {
+    panel_groups_ = 1, tasks_ = splits_ * batch_ * row_blocks_;
+    return;
+  }
+  if (block_step_) wanted = std::min<int64_t>(wanted, 2 * threads);  // each task packs its own rows
   if (!panels_first_ && batch_ == 1 && wanted > 1) row_blocks_ = std::min(tiles, RoundUp(row_blocks_, std::min<int64_t>(wanted, threads)));
   panel_groups_ = std::min(panels_, CeilDiv(wanted, batch_ * row_blocks_));
   auto units = [&] { return batch_ * row_blocks_ * panel_groups_; };
@@ -85,8 +102,9 @@ void TiledContraction::CutWork(int threads) {
 }
 
 int64_t TiledContraction::scratch_bytes() const {
-  if (shape_.b_constant || !tasks_) return 0;
-  return sizeof(float) * (row_blocks_ > 2 ? packed_size() : longest_chunk_ * width_ * threads_);
+  if (!tasks_) return 0;
+  const int64_t for_b = shape_.b_constant ? 0 : row_blocks_ > 2 ? packed_size() : longest_chunk_ * width_ * threads_;
+  return sizeof(float) * (for_b + longest_chunk_ * block_step_ * threads_ + (splits_ > 1 ? splits_ * output_size() : 0));
 }
 
 void TiledContraction::Pack(const float* b, int64_t panel, const Chunk& chunk, float* to) const {
@@ -100,6 +118,16 @@ void TiledContraction::Pack(const float* b, int64_t panel, const Chunk& chunk, f
     }
     for (int64_t k = 0; k < steps; ++k) {
       for (int64_t j = 0; j < width_; ++j) to[k * width_ + j] = j < columns ? from[k * b_step_ + b_columns_[first + j]] : 0;
+    }
+  }
+}
+
+void TiledContraction::PackRows(const float* a, const int64_t* a_rows, int64_t rows, const Chunk& chunk, float* to) const {
+  const int64_t steps = chunk.steps.size();
+  for (int64_t segment = chunk.segments.begin; segment < chunk.segments.end; ++segment, to += steps * block_step_) {
+    for (int64_t row = 0, end; row < rows; row = end) {
+      for (end = row + 1; end < rows && a_rows[end] == a_rows[end - 1] + 1;) ++end;
+      simd::PackPanel(a + a_segments_[segment] + chunk.steps.begin * a_step_ + a_rows[row], steps, a_step_, end - row, 1, to + row, block_step_);
     }
   }
 }
@@ -125,21 +153,29 @@ TiledContraction::Bound::Bound(const TiledContraction& plan, const Call& call, c
   packed_ = Derived(call, plan.shape_.b_constant, skipped ? absl::StrCat(plan.format_, skipped) : plan.format_,
                     {arrays.b_input}, plan.packed_size(), pack_all, use);
   if (!packed_.get()) panel_ = Scratch<float>(plan.longest_chunk_ * plan.width_, call.threads.count());
+  block_ = Scratch<float>(plan.longest_chunk_ * plan.block_step_, call.threads.count());
+  if (plan.splits_ > 1) partial_sums_ = Scratch<float>(plan.splits_ * plan.output_size());
+}
+
+void TiledContraction::Bound::Finish(const Call& call) const {
+  if (plan_.splits_ == 1) return;
+  ReduceMiddle(call.threads, simd::Reduction::kSum, partial_sums_.get(), 1, plan_.splits_, plan_.output_size(), arrays_.c);
+  ApplyEpilogue(call.threads, arrays_.epilogue, arrays_.c, arrays_.c, plan_.batch_ * plan_.rows_, plan_.columns_);
 }
 
 void TiledContraction::Bound::RunTask(int64_t task, int worker) const {
   const int64_t blocks = plan_.row_blocks_, groups = plan_.panel_groups_;
-  const Range units = Piece(plan_.batch_ * blocks * groups, plan_.tasks_, task);
+  const Range units = Piece(plan_.splits_ * plan_.batch_ * blocks * groups, plan_.tasks_, task);
   for (int64_t unit = units.begin; unit < units.end; ++unit) {
-    const int64_t within = unit % (blocks * groups);
+    const int64_t within = unit % (blocks * groups), outer = unit / (blocks * groups);
     const int64_t block = plan_.panels_first_ ? within % blocks : within / groups;
     const int64_t group = plan_.panels_first_ ? within / blocks : within % groups;
-    RunUnit(unit / (blocks * groups), Piece(plan_.rows_, blocks, block, plan_.tile_rows_),
+    RunUnit(outer / plan_.batch_, outer % plan_.batch_, Piece(plan_.rows_, blocks, block, plan_.tile_rows_),
             Piece(plan_.panels_, groups, group), !plan_.b_stays_in_cache_ || unit == units.begin, worker);
   }
 }
 
-void TiledContraction::Bound::RunUnit(int64_t batch, Range rows, Range panels, bool cold, int worker) const {
+void TiledContraction::Bound::RunUnit(int64_t split, int64_t batch, Range rows, Range panels, bool cold, int worker) const {
   const TiledContraction& p = plan_;
   const Contraction& shape = p.shape_;
   int64_t a_rows[kTallestBlock], c_rows[kTallestBlock];
@@ -152,28 +188,48 @@ void TiledContraction::Bound::RunUnit(int64_t batch, Range rows, Range panels, b
   const bool unpacked = rows.size() <= p.tile_rows_ && p.b_segments_.size() == 1 && p.b_step_ > 0 &&
                         p.b_columns_.empty() && shape.columns.inner_stride(0) == 1;
 
+  const Range chunks = Piece(p.chunks_.size(), p.splits_, split);
+  float* c = (p.splits_ > 1 ? partial_sums_.get() + split * p.output_size() : arrays_.c) + c_start;
+
   simd::Gemm gemm{.a_rows = a_rows, .a_step = p.a_step_, .c_rows = c_rows, .rows = rows.size()};
-  for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+  auto multiply = [&](int64_t panel, int64_t index, int64_t to_next) {
+    const Chunk& chunk = p.chunks_[index];
     const int64_t column = panel * p.width_;
     gemm.columns = std::min(p.width_, p.columns_ - column);
-    gemm.c = arrays_.c + c_start + column;
-    for (const Chunk& chunk : p.chunks_) {
+    gemm.c = c + column;
+    gemm.b_step = p.width_;
+    if (packed_.get()) {
+      gemm.b = packed_.get() + ((batch * p.panels_ + panel) * p.depth_ + chunk.start) * p.width_;
+      gemm.next_b = cold ? gemm.b + to_next * p.width_ : nullptr;
+    } else if (unpacked && gemm.columns % simd::FloatLanes() == 0) {
+      gemm.b = b + chunk.steps.begin * p.b_step_ + column, gemm.b_step = p.b_step_;
+    } else {
+      p.Pack(b, panel, chunk, panel_.get(worker));
+      gemm.b = panel_.get(worker);
+    }
+    gemm.accumulate = index > chunks.begin;
+    const bool last = p.splits_ == 1 && index + 1 == chunks.end;
+    gemm.epilogue = last ? arrays_.epilogue.At(c_start + column, first_column + column) : simd::Epilogue();
+    simd::Multiply(gemm);
+  };
+
+  if (p.block_step_) {
+    static const std::vector<int64_t>& consecutive = *new auto(Multiples(kTallestBlock, 1));
+    gemm.a = block_.get(worker), gemm.a_rows = gemm.a_segments = consecutive.data(), gemm.a_step = p.block_step_, gemm.segments = 1;
+    for (int64_t index = chunks.begin; index < chunks.end; ++index) {
+      p.PackRows(a, a_rows, rows.size(), p.chunks_[index], block_.get(worker));
+      gemm.depth = p.chunks_[index].size();
+      for (int64_t panel = panels.begin; panel < panels.end; ++panel) multiply(panel, index, p.depth_);
+    }
+    return;
+  }
+  for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+    for (int64_t index = chunks.begin; index < chunks.end; ++index) {
+      const Chunk& chunk = p.chunks_[index];
       gemm.a = a + chunk.steps.begin * p.a_step_;
       gemm.a_segments = &p.a_segments_[chunk.segments.begin];
       gemm.segments = chunk.segments.size(), gemm.depth = chunk.steps.size();
-      gemm.b_step = p.width_;
-      if (packed_.get()) {
-        gemm.b = packed_.get() + ((batch * p.panels_ + panel) * p.depth_ + chunk.start) * p.width_;
-        gemm.next_b = cold ? gemm.b + chunk.size() * p.width_ : nullptr;
-      } else if (unpacked && gemm.columns % simd::FloatLanes() == 0) {
-        gemm.b = b + chunk.steps.begin * p.b_step_ + column, gemm.b_step = p.b_step_;
-      } else {
-        p.Pack(b, panel, chunk, panel_.get(worker));
-        gemm.b = panel_.get(worker);
-      }
-      gemm.accumulate = &chunk != &p.chunks_.front();
-      gemm.epilogue = &chunk == &p.chunks_.back() ? arrays_.epilogue.At(c_start + column, first_column + column) : simd::Epilogue();
-      simd::Multiply(gemm);
+      multiply(panel, index, chunk.size());
     }
   }
 }
@@ -181,6 +237,7 @@ void TiledContraction::Bound::RunUnit(int64_t batch, Range rows, Range panels, b
 void TiledContraction::Run(const Call& call, const Arrays& arrays) const {
   const Bound bound(*this, call, arrays);
   call.threads.For(tasks_, [&](int64_t task, int worker) { bound.RunTask(task, worker); });
+  bound.Finish(call);
 }
 
 }  // namespace cpuopt

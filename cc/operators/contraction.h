@@ -14,6 +14,8 @@ struct Contraction {
   Axes depth{2};    // over A and B
   Axes columns{1};  // over B; C's are consecutive
   bool b_constant = false;
+  // Whether C is dense and the epilogue the same for the whole batch, so that the depth may be split.
+  bool plain_output = false;
 
   double Cycles() const;
 };
@@ -44,14 +46,16 @@ class TiledContraction {
     Bound(const TiledContraction& plan, const Call& call, const Arrays& arrays);
     int64_t tasks() const { return plan_.tasks_; }
     void RunTask(int64_t task, int worker) const;
+    // After all the tasks.
+    void Finish(const Call& call) const;
 
    private:
-    void RunUnit(int64_t batch, Range rows, Range panels, bool cold, int worker) const;
+    void RunUnit(int64_t split, int64_t batch, Range rows, Range panels, bool cold, int worker) const;
 
     const TiledContraction& plan_;
     Arrays arrays_;
     Derived packed_;
-    Scratch<float> panel_;
+    Scratch<float> panel_, block_, partial_sums_;
   };
 
  private:
@@ -65,6 +69,8 @@ class TiledContraction {
   void CutDepth();
   void CutWork(int threads);
   void Pack(const float* b, int64_t panel, const Chunk& chunk, float* to) const;
+  void PackRows(const float* a, const int64_t* a_rows, int64_t rows, const Chunk& chunk, float* to) const;
+  int64_t output_size() const { return batch_ * rows_ * columns_; }
   int64_t packed_size() const { return Product({batch_, panels_, depth_, width_}); }
 
   Contraction shape_;
@@ -76,8 +82,10 @@ class TiledContraction {
   std::vector<int64_t> a_segments_, b_segments_, b_columns_;
   std::vector<Chunk> chunks_;
   int64_t longest_chunk_ = 0;
-  // A unit is one batch element's block of rows times a group of panels.
-  int64_t row_blocks_, tile_rows_, panel_groups_, tasks_;
+  // A transposed A is read a chunk at a time into rows of this many floats; otherwise this is zero.
+  int64_t block_step_ = 0;
+  // A unit is one batch element's block of rows times a group of panels, over one split of the depth.
+  int64_t splits_ = 1, row_blocks_, tile_rows_, panel_groups_, tasks_;
   bool b_stays_in_cache_, panels_first_;
   std::string format_;
 };

@@ -22,6 +22,7 @@ struct Einsum {
     const auto a = swapped ? Equation::kRight : Equation::kLeft, b = swapped ? Equation::kLeft : Equation::kRight;
     a_input = swapped ? right : left, b_input = swapped ? left : right;
     contraction.b_constant = problem.inputs[b_input].constant;
+    contraction.plain_output = true;
     shape = equation.output_shape();
 
     while (column_axes < int(output.size()) && !equation.Has(a, output.rbegin()[column_axes])) ++column_axes;
@@ -149,6 +150,7 @@ class Projections : public Plan {
       for (; task >= product->tasks(); ++product) task -= product->tasks();
       product->RunTask(task, worker);
     });
+    for (const auto& product : products) product.Finish(call);
     for (const auto& fusion : fusions) fusion.Finish(call);
   }
 

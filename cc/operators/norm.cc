@@ -50,13 +50,16 @@ class GroupNorm : public Core {
         blocks_(CeilDiv(pixels_, std::clamp<int64_t>(8192 / std::max<int64_t>(channels_, 1), 64, 256))) {
     if (groups_ == -1) groups_ = std::max<int64_t>(channels_, 1);
     Require(groups_ > 0 && channels_ % groups_ == 0, "Cannot split ", channels_, " channels into ", groups_, " groups");
+    for (int64_t block = 0; block < blocks_; ++block) block_pixels_.push_back(Piece(pixels_, blocks_, block).size());
+    takes_partials = Partials::kMoments;
     allows_residual_in_place = true;
     reusable_inputs = {0};
     scratch_bytes = 3 * sizeof(float) * Product({batch_, blocks_ + 1, channels_});
   }
 
   void Run(const Call& call, const simd::Epilogue& epilogue, float* out) const override {
-    const Scratch<float> moments(batch_ * blocks_ * 3 * channels_), affine(batch_ * 3 * channels_);
+    const Scratch<float> own(call.partials ? 0 : batch_ * blocks_ * 3 * channels_), affine(batch_ * 3 * channels_);
+    const Partials moments = call.partials ? *call.partials : Partials{own.get(), block_pixels_};
     auto for_blocks = [&](auto body) {
       call.threads.ForRanges(batch_ * blocks_, 4 * Vectors(channels_) * pixels_ / blocks_, [&](Range range, int) {
         for (int64_t index = range.begin; index < range.end; ++index) {
@@ -65,12 +68,14 @@ class GroupNorm : public Core {
         }
       });
     };
-    for_blocks([&](int64_t index, int64_t start, int64_t pixels) {
-      simd::ColumnMoments(call.In(0) + start, pixels, channels_, moments.get() + index * 3 * channels_);
-    });
+    if (!call.partials) {
+      for_blocks([&](int64_t index, int64_t start, int64_t pixels) {
+        simd::ColumnMoments(call.In(0) + start, pixels, channels_, own.get() + index * 3 * channels_);
+      });
+    }
     call.threads.ForRanges(batch_, 4 * blocks_ * channels_, [&](Range images, int) {
       for (int64_t image = images.begin; image < images.end; ++image) {
-        Join(moments.get() + image * blocks_ * 3 * channels_, epilogue, affine.get() + image * 3 * channels_);
+        Join(moments.data + image * moments.pixels.size() * 3 * channels_, moments.pixels, epilogue, affine.get() + image * 3 * channels_);
       }
     });
     for_blocks([&](int64_t index, int64_t start, int64_t pixels) {
@@ -82,13 +87,13 @@ class GroupNorm : public Core {
 
  private:
   // Writes one image's bias, scale and shift, with those of `after` folded in.
-  void Join(const float* moments, const simd::Epilogue& after, float* affine) const {
+  void Join(const float* moments, DimSpan block_pixels, const simd::Epilogue& after, float* affine) const {
     const int64_t width = channels_ / groups_;
     // Everything is measured from one value of its group.
     std::vector<double> origin(channels_), sum(channels_), squares(channels_);
     for (int64_t c = 0; c < channels_; ++c) origin[c] = moments[c / width * width];
-    for (int64_t block = 0; block < blocks_; ++block, moments += 3 * channels_) {
-      const double count = Piece(pixels_, blocks_, block).size();
+    for (size_t block = 0; block < block_pixels.size(); ++block, moments += 3 * channels_) {
+      const double count = block_pixels[block];
       for (int64_t c = 0; c < channels_; ++c) {
         const double shift = moments[c] - origin[c], distances = moments[channels_ + c];
         sum[c] += distances + count * shift;
@@ -112,6 +117,7 @@ class GroupNorm : public Core {
   int64_t batch_, channels_, pixels_, groups_;
   float epsilon_;
   int64_t blocks_;
+  std::vector<int64_t> block_pixels_;
 };
 
 class Softmax : public Plan {

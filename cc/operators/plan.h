@@ -21,11 +21,20 @@ class Weights {
                                                size_t bytes, absl::FunctionRef<void(void*)> fill) = 0;
 };
 
+// Per-channel statistics of a channels-last input, which its producer took of each piece of each image
+// while that was in the cache.
+struct Partials {
+  enum Kind { kNone, kSums, kMoments };  // one run of channels, or simd::ColumnMoments' three
+  const float* data;
+  DimSpan pixels;  // in each piece of an image
+};
+
 struct Call {
   absl::Span<const void* const> inputs;
   absl::Span<void* const> outputs;
   const Threads& threads;
   Weights& weights;
+  const Partials* partials = nullptr;
 
   const float* In(int index) const { return static_cast<const float*>(inputs[index]); }
   float* Out(int index = 0) const { return static_cast<float*>(outputs[index]); }
@@ -58,6 +67,7 @@ struct Planned {
   virtual ~Planned() = default;
   std::string algorithm;
   int64_t scratch_bytes = 0;
+  Partials::Kind takes_partials = Partials::kNone;
   int64_t table_bytes = 0;  // held for as long as the plan is cached
 };
 

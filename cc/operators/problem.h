@@ -18,12 +18,15 @@ class Attributes {
     Dims ints;
     std::vector<float> floats;
     std::vector<std::string> strings;
+    std::vector<Attributes> nested;  // each with its op's name as the attribute "op"
   };
 
   Value& operator[](const std::string& name) { return values_[name]; }
 
+  bool Has(std::string_view name) const { return values_.count(name); }
   const Dims& Ints(std::string_view name) const { return Find(name).ints; }
   const std::vector<std::string>& Strings(std::string_view name) const { return Find(name).strings; }
+  const std::vector<Attributes>& Nested(std::string_view name) const { return Find(name).nested; }
   int64_t Int(std::string_view name) const { return Only(Ints(name), name); }
   float Float(std::string_view name) const { return Only(Find(name).floats, name); }
   const std::string& String(std::string_view name) const { return Only(Strings(name), name); }

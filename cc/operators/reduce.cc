@@ -40,6 +40,8 @@ class Reduce : public Plan {
       passes_.push_back(pass);
       std::fill(left.begin() + begin, left.begin() + end, 1);
     }
+    const bool pools = rank >= 3 && passes_.size() == 1 && !reduced[0] && !reduced[rank - 1] && int64_t(lengths.size()) == rank - 2;
+    if (pools && reduction_ == simd::Reduction::kSum) takes_partials = Partials::kSums;
   }
 
   void Run(const Call& call) const override {
@@ -53,7 +55,8 @@ class Reduce : public Plan {
     for (const Pass& pass : passes_) {
       const bool last = &pass == &passes_.back();
       Scratch<float> next(last ? 0 : pass.outer * pass.inner);
-      ReduceMiddle(call.threads, reduction_, partial.get() ? partial.get() : call.In(0), pass.outer, pass.length,
+      const float* in = call.partials ? call.partials->data : partial.get() ? partial.get() : call.In(0);
+      ReduceMiddle(call.threads, reduction_, in, pass.outer, call.partials ? call.partials->pixels.size() : pass.length,
                    pass.inner, last ? call.Out() : next.get());
       partial = std::move(next);
     }

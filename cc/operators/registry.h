@@ -4,10 +4,13 @@
 
 namespace cpuopt {
 
+// Raised whenever an op or an attribute is added or changes its meaning.
+inline constexpr int kFormatVersion = 1;
+
 // Checks a problem and lists the ways to solve it. Throws InvalidArgument.
 using Planner = Candidates<Plan>(const Problem&);
 
-Planner PlanAssemble, PlanAttention, PlanConv, PlanConvTranspose, PlanEinsum, PlanElementwise, PlanEpilogue,
+Planner PlanAssemble, PlanAttention, PlanChain, PlanConv, PlanConvFilterGradient, PlanGather, PlanConvTranspose, PlanEinsum, PlanElementwise, PlanEpilogue,
     PlanGroupNorm, PlanLayerNorm, PlanMatMul, PlanPool, PlanPoolGradient, PlanProjections, PlanReduce, PlanSoftmax,
     PlanTranspose;
 
@@ -20,12 +23,15 @@ struct Operator {
 inline constexpr Operator kOperators[] = {
     {"CpuoptAssemble", PlanAssemble},
     {"CpuoptAttention", PlanAttention},
+    {"CpuoptChain", PlanChain},
+    {"CpuoptConvFilterGrad", PlanConvFilterGradient, 1},
     {"CpuoptEinsum", PlanEinsum},
     {"CpuoptElementwise", PlanElementwise},
     {"CpuoptEpilogue", PlanEpilogue},
     {"CpuoptFusedConv", PlanConv},
     {"CpuoptFusedConvTranspose", PlanConvTranspose, 2},
     {"CpuoptFusedMatMul", PlanMatMul},
+    {"CpuoptGather", PlanGather},
     {"CpuoptGroupNorm", PlanGroupNorm},
     {"CpuoptLayerNorm", PlanLayerNorm},
     {"CpuoptPool", PlanPool},
@@ -35,5 +41,12 @@ inline constexpr Operator kOperators[] = {
     {"CpuoptSoftmax", PlanSoftmax},
     {"CpuoptTranspose", PlanTranspose},
 };
+
+inline const Operator& OperatorNamed(std::string_view op) {
+  for (const Operator& known : kOperators) {
+    if (op == known.op) return known;
+  }
+  throw InvalidArgument(op, " is not an op of tf_cpuopt");
+}
 
 }  // namespace cpuopt

@@ -7,7 +7,7 @@
 namespace cpuopt {
 
 // `constant_inputs` lists the inputs whose buffers no one writes to while we refer to them.
-#define CPUOPT_OP(name) REGISTER_OP(name).Attr("algorithm: string = ''").Attr("constant_inputs: list(int) = []")
+#define CPUOPT_OP(name) REGISTER_OP(name).Attr("algorithm: string = ''").Attr("constant_inputs: list(int) = []").Attr("format_version: int = 1")
 
 // The last inputs, and the attributes, of an op that ends in an epilogue.
 #define WITH_EPILOGUE() \
@@ -55,6 +55,22 @@ CPUOPT_OP("CpuoptFusedConvTranspose")
     .WITH_WINDOW().Attr("depthwise: bool = false").Attr("Tshape: {int32, int64} = DT_INT32")
     .SetShapeFn(ConvTransposeShape);
 
+CPUOPT_OP("CpuoptConvFilterGrad")
+    .Input("image: float").Input("filter_shape: Tshape").Input("gradient: float").Output("output: float")
+    .WITH_WINDOW().Attr("depthwise: bool = false").Attr("Tshape: {int32, int64} = DT_INT32")
+    .SetShapeFn(SecondInputAsShape);
+
+CPUOPT_OP("CpuoptChain")
+    .Input("inputs: count * float").Output("outputs: results * float")
+    .Attr("count: int >= 1").Attr("results: int >= 1").Attr("shapes: list(shape)")
+    .Attr("stages: list(string)").Attr("stage_inputs: list(int)")
+    .SetShapeFn(tensorflow::shape_inference::ExplicitShapes);
+
+CPUOPT_OP("CpuoptGather")
+    .Input("table: float").Input("indices: Tindices").Output("output: float")
+    .Attr("Tindices: {int32, int64}")
+    .SetShapeFn(GatherShape);
+
 CPUOPT_OP("CpuoptAssemble")
     .WITH_IMAGE().Output("output: float")
     .SetShapeFn(AssembleShape);
@@ -70,7 +86,7 @@ CPUOPT_OP("CpuoptPoolGrad")
     .Output("output: float")
     .Attr("reduction: {'Max', 'Mean'}").Attr("ksize: list(int)").WITH_WINDOW()
     .Attr("images: int >= 0").Attr("Tshape: {int32, int64} = DT_INT32")
-    .SetShapeFn(PoolGradientShape);
+    .SetShapeFn(SecondInputAsShape);
 
 CPUOPT_OP("CpuoptEpilogue")
     .Input("x: float").WITH_EPILOGUE()

@@ -225,10 +225,19 @@ absl::Status PoolShape(InferenceContext* c) {
   return absl::OkStatus();
 }
 
-absl::Status PoolGradientShape(InferenceContext* c) {
+absl::Status SecondInputAsShape(InferenceContext* c) {
   ShapeHandle shape;
   TF_RETURN_IF_ERROR(c->MakeShapeFromShapeTensor(1, &shape));
-  c->set_output(0, c->num_inputs() > 2 ? c->input(2) : shape);
+  c->set_output(0, shape);
+  return absl::OkStatus();
+}
+
+absl::Status GatherShape(InferenceContext* c) {
+  ShapeHandle shape;
+  TF_RETURN_IF_ERROR(c->WithRankAtLeast(c->input(0), 1, &shape));
+  TF_RETURN_IF_ERROR(c->Subshape(shape, 1, &shape));
+  TF_RETURN_IF_ERROR(c->Concatenate(c->input(1), shape, &shape));
+  c->set_output(0, shape);
   return absl::OkStatus();
 }
 

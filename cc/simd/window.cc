@@ -71,6 +71,37 @@ void Depthwise(const WindowRow& row, const float* filter, const Epilogue& epilog
   }
 }
 
+template <size_t... I, class... V>
+HWY_INLINE void AddProducts(const WindowRow& row, const int64_t* taps, const float* gradient, float* filter, int64_t c,
+                            int64_t lanes, std::index_sequence<I...>, V... sums) {
+  const int64_t channels = row.channels;
+  const float* const* pixels = row.pixels;
+  for (int64_t i = 0; i < row.outputs; ++i, pixels += row.stride) {
+    const Vec g = Load(gradient + i * channels + c, lanes);
+    ((sums = hn::MulAdd(Load(pixels[taps[I]] + c, lanes), g, sums)), ...);
+  }
+  (Store(hn::Add(sums, Load(filter + I * channels + c, lanes)), filter + I * channels + c, lanes), ...);
+}
+
+template <size_t... I>
+HWY_INLINE int64_t AddTaps(const WindowRow& row, int64_t first, const float* gradient, float* filter, std::index_sequence<I...> indices) {
+  const int64_t taps[] = {int64_t(first + I) / row.taps * row.pitch + int64_t(first + I) % row.taps * row.dilation...};
+  filter += first * row.channels;
+  int64_t c = 0;
+  for (; c + Lanes() <= row.channels; c += Lanes()) AddProducts(row, taps, gradient, filter, c, Lanes(), indices, ZeroFor<I>()...);
+  if (c < row.channels) AddProducts(row, taps, gradient, filter, c, row.channels - c, indices, ZeroFor<I>()...);
+  return sizeof...(I);
+}
+
+void DepthwiseFilterGradient(const WindowRow& window, const float* gradient, float* filter) {
+  const WindowRow row = window;
+  const int64_t taps = row.tap_rows * row.taps;
+  int64_t tap = 0;
+  while (tap + 9 <= taps) tap += AddTaps(row, tap, gradient, filter, std::make_index_sequence<9>());
+  while (tap + 3 <= taps) tap += AddTaps(row, tap, gradient, filter, std::make_index_sequence<3>());
+  while (tap < taps) tap += AddTaps(row, tap, gradient, filter, std::make_index_sequence<1>());
+}
+
 // Calls body(taps, count, offset, c, lanes) for each vector of each output, with the taps that exist.
 template <class Body>
 HWY_INLINE void ForEachWindow(const WindowRow& row, Body body) {
@@ -144,6 +175,7 @@ HWY_AFTER_NAMESPACE();
 namespace cpuopt::simd {
 
 HWY_EXPORT(Depthwise);
+HWY_EXPORT(DepthwiseFilterGradient);
 HWY_EXPORT(MaxPool);
 HWY_EXPORT(AveragePool);
 HWY_EXPORT(AveragePoolGradient);
@@ -152,6 +184,9 @@ HWY_EXPORT(MaxPoolGradient);
 void Depthwise(const WindowRow& row, const float* filter, const Epilogue& epilogue, float* out,
                const int64_t* out_pixels) {
   HWY_DYNAMIC_DISPATCH(Depthwise)(row, filter, epilogue, out, out_pixels);
+}
+void DepthwiseFilterGradient(const WindowRow& row, const float* gradient, float* filter) {
+  HWY_DYNAMIC_DISPATCH(DepthwiseFilterGradient)(row, gradient, filter);
 }
 void MaxPool(const WindowRow& row, float* out) { HWY_DYNAMIC_DISPATCH(MaxPool)(row, out); }
 void AveragePool(const WindowRow& row, float* out) { HWY_DYNAMIC_DISPATCH(AveragePool)(row, out); }

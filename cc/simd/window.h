@@ -18,6 +18,9 @@ struct WindowRow {
 void Depthwise(const WindowRow& row, const float* filter, const Epilogue& epilogue, float* out,
                const int64_t* out_pixels);
 
+// Adds each tap's products with the row of `gradient` to `filter`.
+void DepthwiseFilterGradient(const WindowRow& row, const float* gradient, float* filter);
+
 void MaxPool(const WindowRow& row, float* out);
 void AveragePool(const WindowRow& row, float* out);
 

@@ -102,6 +102,11 @@ using FilterTransform = Evaluation<kOutputs + kTaps - 1, kTaps, true>;
 template <int kOutputs, int kTaps>
 using OutputTransform = Interpolation<kOutputs + kTaps - 1, kOutputs, false>;
 
+template <int kOutputs, int kTaps>
+using OutputGradientTransform = Evaluation<kOutputs + kTaps - 1, kOutputs, false>;
+template <int kOutputs, int kTaps>
+using FilterGradientTransform = Interpolation<kOutputs + kTaps - 1, kTaps, true>;
+
 template <template <int, int> class Transform, class Body>
 HWY_INLINE void WithTransform(WinogradAxis axis, Body body) {
   if (axis.taps == 5) return body(Transform<2, 5>());
@@ -195,6 +200,15 @@ bool WinogradOutput(WinogradTile tile, float* points, int64_t step, int64_t coun
   return FromPoints<OutputTransform>(tile, tile.depth.outputs, points, step, count, outputs, output_step);
 }
 
+void WinogradOutputGradient(WinogradTile tile, const float* const* pixels, int64_t count, float* points, int64_t step) {
+  auto in = [=](int i, int64_t c, int64_t lanes) HWY_ATTR { return Load(pixels[i] + c, lanes); };
+  ToPoints<OutputGradientTransform>(tile, tile.depth.outputs, in, count, points, step);
+}
+
+bool WinogradFilterGradient(WinogradTile tile, float* points, int64_t step, int64_t count, float* taps, int64_t tap_step) {
+  return FromPoints<FilterGradientTransform>(tile, tile.depth.taps, points, step, count, taps, tap_step);
+}
+
 }  // namespace cpuopt::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -204,6 +218,16 @@ namespace cpuopt::simd {
 HWY_EXPORT(WinogradInput);
 HWY_EXPORT(WinogradFilter);
 HWY_EXPORT(WinogradOutput);
+HWY_EXPORT(WinogradOutputGradient);
+HWY_EXPORT(WinogradFilterGradient);
+
+void WinogradOutputGradient(WinogradTile tile, const float* const* pixels, int64_t count, float* points, int64_t step) {
+  HWY_DYNAMIC_DISPATCH(WinogradOutputGradient)(tile, pixels, count, points, step);
+}
+
+bool WinogradFilterGradient(WinogradTile tile, float* points, int64_t step, int64_t count, float* taps, int64_t tap_step) {
+  return HWY_DYNAMIC_DISPATCH(WinogradFilterGradient)(tile, points, step, count, taps, tap_step);
+}
 
 void WinogradInput(WinogradTile tile, const float* const* pixels, int64_t count, float* points, int64_t step) {
   HWY_DYNAMIC_DISPATCH(WinogradInput)(tile, pixels, count, points, step);

@@ -29,4 +29,8 @@ void WinogradFilter(WinogradTile tile, const float* taps, int64_t tap_step, int6
 bool WinogradOutput(WinogradTile tile, float* points, int64_t step, int64_t count, float* outputs,
                     int64_t output_step);
 
+// The transposes of the last two, for the filter's gradient.
+void WinogradOutputGradient(WinogradTile tile, const float* const* pixels, int64_t count, float* points, int64_t step);
+bool WinogradFilterGradient(WinogradTile tile, float* points, int64_t step, int64_t count, float* taps, int64_t tap_step);
+
 }  // namespace cpuopt::simd

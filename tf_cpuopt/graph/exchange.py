@@ -35,7 +35,10 @@ def read(snapshot: graph_pb2.GraphDef) -> Graph:
 
 
 def edits(graph: Graph) -> graph_pb2.GraphDef:
+    """None at all unless one of our ops is among them: tidying alone is Grappler's job."""
     result = graph_pb2.GraphDef()
+    if not any(node.is_ours and node.source is None for node in graph.nodes):
+        return result
     for name in sorted(graph.original_names - {node.name for node in graph.nodes}):
         result.node.add(name=name)
     for node in graph.nodes:

@@ -7,9 +7,11 @@ from tf_cpuopt.rules import (
     activations,
     attention,
     batch_norm,
+    chain,
     conv,
     elementwise,
     epilogue,
+    gather,
     image,
     layout,
     matmul,
@@ -22,7 +24,7 @@ from tf_cpuopt.rules import (
     weights,
 )
 
-_LOWER = [*stock_fused.RULES, *matmul.LOWER, *conv.LOWER, *pool.LOWER, *reduce.RULES, *layout.LOWER]
+_LOWER = [*stock_fused.RULES, *matmul.LOWER, *conv.LOWER, *pool.LOWER, *reduce.RULES, *gather.RULES, *layout.LOWER]
 
 PHASES: list[Sweep | Pass] = [
     simplify.identities,
@@ -33,6 +35,7 @@ PHASES: list[Sweep | Pass] = [
     projections.projections,
     elementwise.elementwise,
     weights.constant_weights,
+    chain.chains,
 ]
 
 # A graph with none of these ops never reaches Python.

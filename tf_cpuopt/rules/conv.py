@@ -12,10 +12,10 @@ from tf_cpuopt.graph.sizes import static
 from tf_cpuopt.rewrite.builder import Builder
 from tf_cpuopt.rewrite.pattern import Pattern, names, one_of, op
 from tf_cpuopt.rewrite.rule import known, require, rule
-from tf_cpuopt.rules.layout import in_channels_last, to_channels_last
+from tf_cpuopt.rules.layout import in_channels_last, shape_in_channels_last, to_channels_last
 from tf_cpuopt.rules.window import ZERO_PADDED, pads_of, window_of, with_more_padding
 
-x, weights, shape, blocks, paddings, crops = names("x", "weights", "shape", "blocks", "paddings", "crops")
+x, gradient, weights, shape, blocks, paddings, crops = names("x", "gradient", "weights", "shape", "blocks", "paddings", "crops")
 
 
 def stock_or_eager(*ops: str) -> list[str]:
@@ -41,10 +41,20 @@ _INPUT_GRADIENTS = ("Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseCo
 @rule(one_of(*stock_or_eager(*_INPUT_GRADIENTS))(shape, weights, x))
 def conv_transpose(b: Builder, shape: Value, weights: Value, x: Value) -> Value:
     attrs = window_of(b.root.attrs) | {"depthwise": "Depthwise" in b.root.op, "Tshape": shape.dtype, "num_args": 0}
-    if (layout := b.root.attrs["data_format"])[-1] != "C":
-        require(shape.shape == (len(layout),), "the output's rank is not known")
-        shape = b.gather(shape, to_channels_last(layout))
+    layout = b.root.attrs["data_format"]
+    shape = shape_in_channels_last(b, layout, shape)
     return in_channels_last(b, layout, x, lambda image: b.op("CpuoptFusedConvTranspose", [image, weights, shape], b.shape, **attrs))
+
+
+_FILTER_GRADIENTS = ("Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter")
+
+
+@rule(one_of(*stock_or_eager(*_FILTER_GRADIENTS))(x, shape, gradient))
+def conv_filter_gradient(b: Builder, x: Value, shape: Value, gradient: Value) -> Value:
+    attrs = window_of(b.root.attrs) | {"depthwise": "Depthwise" in b.root.op, "Tshape": shape.dtype}
+    if (layout := b.root.attrs["data_format"])[-1] != "C":
+        x, gradient = (b.transpose(image, to_channels_last(layout)) for image in (x, gradient))
+    return b.op("CpuoptConvFilterGrad", [x, shape, gradient], b.shape, **attrs)
 
 
 @rule(op.CpuoptFusedConv(ZERO_PADDED, parts=1, repeats=()))
@@ -84,5 +94,5 @@ def conv_of_parts(b: Builder, image: Value) -> Value:
     return b.like(b.root, inputs, b.shape, parts=source.attrs["parts"], repeats=source.attrs["repeats"])
 
 
-LOWER = [conv, conv_transpose]
+LOWER = [conv, conv_transpose, conv_filter_gradient]
 FOLD = [conv_of_pad, conv_1d, dilated_conv, conv_of_parts]

@@ -51,7 +51,7 @@ def elementwise(graph: Graph) -> None:
         last = region[0]
         if len(region) == 1 and _is_small(last) and not last.is_ours:
             continue
-        inputs = outside_inputs(region[::-1])
+        inputs = sorted(outside_inputs(region[::-1]), key=lambda value: is_broadcast_to(value.shape, last.output.shape))
         program = Program(inputs)
         for node in reversed(region):
             program.add(node)

@@ -31,6 +31,13 @@ def in_channels_last(b: Builder, layout: str, x: Value, compute: Callable[[Value
     return b.transpose(y, inverse(perm))
 
 
+def shape_in_channels_last(b: Builder, layout: str, shape: Value) -> Value:
+    if layout[-1] == "C":
+        return shape
+    require(shape.shape == (len(layout),), "the rank is not known")
+    return b.gather(shape, to_channels_last(layout))
+
+
 @rule(one_of("Transpose", "_MklTranspose")(x, perm))
 def transpose(b: Builder, x: Value, perm: Value) -> Value:
     order = known(perm.ints, "the permutation")

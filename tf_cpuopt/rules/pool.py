@@ -9,7 +9,7 @@ from tf_cpuopt.rewrite.builder import Builder
 from tf_cpuopt.rewrite.pattern import ANY, Name, names, one_of, op
 from tf_cpuopt.rewrite.rule import known, require, rule
 from tf_cpuopt.rules.conv import stock_or_eager
-from tf_cpuopt.rules.layout import in_channels_last, to_channels_last
+from tf_cpuopt.rules.layout import in_channels_last, shape_in_channels_last, to_channels_last
 from tf_cpuopt.rules.window import ZERO_PADDED, pads_of, window_of, with_more_padding
 
 x, gradient = Name("x", lambda value: value.dtype == FLOAT), Name("gradient")
@@ -40,10 +40,7 @@ def _gradient(b: Builder, gradient: Value, shape: Value, images: list[Value]) ->
 
 @rule(one_of("AvgPoolGrad", "AvgPool3DGrad")(shape, gradient))
 def average_pool_gradient(b: Builder, shape: Value, gradient: Value) -> Value:
-    if (layout := b.root.attrs["data_format"])[-1] != "C":
-        require(shape.shape == (len(layout),), "the input's rank is not known")
-        shape = b.gather(shape, to_channels_last(layout))
-    return _gradient(b, gradient, shape, [])
+    return _gradient(b, gradient, shape_in_channels_last(b, b.root.attrs["data_format"], shape), [])
 
 
 @rule(one_of("MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad")(x, ANY, gradient))

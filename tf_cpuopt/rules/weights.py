@@ -56,7 +56,7 @@ def constant_weights(graph: Graph) -> None:
     for node in graph.in_order():
         if node.is_constant or (node.is_pure and node.inputs and all(v.node in folded for v in node.inputs)):
             folded.add(node)
-        if not node.is_ours or node.foreign or node.op == "CpuoptElementwise":
+        if not node.is_ours or node.foreign or "fused_ops" not in node.attrs and node.op != "CpuoptProjections":
             continue
         constant = tuple(index for index, value in enumerate(node.inputs) if is_constant(value))
         if node.source is None:

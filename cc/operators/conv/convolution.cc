@@ -33,15 +33,14 @@ const float* PaddedImage::Read(const Call& call, Scratch<float>& copy) const {
 Candidates<Core> ConvCandidates(const Convolution& conv) {
   Candidates<Core> candidates;
   OfferDirect(conv, candidates);
-  if (!conv.pixels() || !conv.out_channels || !conv.window.taps() || !Product(conv.image.shape)) return candidates;
+  if (conv.empty()) return candidates;
   for (ConvAlgorithm* offer : {OfferDepthwise, OfferWinograd, OfferThin, OfferOneDnn}) offer(conv, candidates);
   return candidates;
 }
 
-Candidates<Plan> PlanConv(const Problem& problem) {
-  const Image image(problem);
-  const int parts = image.part_channels.size(), rank = image.shape.size();
-  const Operand& filter = problem.inputs[parts];
+Convolution Convolution::Of(const Problem& problem, const Image& image, int filter_input) {
+  const int rank = image.shape.size();
+  const Operand& filter = problem.inputs[filter_input];
   Require(filter.rank() == rank, "The filter must have ", rank, " dimensions, not ", ToString(filter.shape));
   Dims shape = filter.shape;
   int64_t &in = shape[rank - 2], &out = shape[rank - 1];
@@ -56,10 +55,35 @@ Candidates<Plan> PlanConv(const Problem& problem) {
 
   Convolution conv{image, Window::Of(problem.attributes, image.shape, shape), groups, out, problem.threads};
   const Dims taps = conv.window.Each(&WindowAxis::taps), steps = DenseStrides({taps[0], taps[1], taps[2], in, out});
-  conv.filter = {parts, filter.constant, 0, {steps[0], steps[1], steps[2]}, out, 1, out / groups};
+  conv.filter = {filter_input, filter.constant, 0, {steps[0], steps[1], steps[2]}, out, 1, out / groups};
   conv.output_steps = conv.DenseOutputSteps();
-  const Fusion fusion(Fusion::Steps::Of(problem, parts + 1), problem, conv.window.OutputShape(rank, image.batch(), out), 1);
-  return Fuse(ConvCandidates(conv), fusion);
+  return conv;
+}
+
+Candidates<Plan> PlanConv(const Problem& problem) {
+  const Image image(problem);
+  const int parts = image.part_channels.size();
+  const Convolution conv = Convolution::Of(problem, image, parts);
+  return Fuse(ConvCandidates(conv), Fusion(Fusion::Steps::Of(problem, parts + 1), problem, conv.OutputShape(), 1));
+}
+
+Candidates<Plan> PlanConvFilterGradient(const Problem& problem) {
+  const Convolution conv = Convolution::Of(problem, Image(problem.inputs[0].shape), 1);
+  const Dims& gradient = problem.inputs[FilterGradient::kGradient].shape;
+  Require(gradient == conv.OutputShape(), "Expected a gradient of shape ", ToString(conv.OutputShape()), ", not ", ToString(gradient));
+  Candidates<Plan> candidates;
+  OfferDirectGradient(conv, candidates);
+  if (!conv.empty()) {
+    for (FilterGradientAlgorithm* offer : {OfferDepthwiseGradient, OfferWinogradGradient}) offer(conv, candidates);
+  }
+  for (auto& candidate : candidates) {
+    candidate.make = [make = candidate.make, shape = problem.inputs[1].shape] {
+      std::unique_ptr<Plan> plan = make();
+      plan->outputs = {{shape}};
+      return plan;
+    };
+  }
+  return candidates;
 }
 
 }  // namespace cpuopt

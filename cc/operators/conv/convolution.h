@@ -23,9 +23,14 @@ struct Convolution {
 
   Dims output_steps;  // for the batch and the three axes
 
+  // With a dense filter at `filter_input`, and a dense output.
+  static Convolution Of(const Problem& problem, const Image& image, int filter_input);
+
   int64_t group_in() const { return image.channels() / groups; }
   int64_t group_out() const { return out_channels / groups; }
   int64_t pixels() const { return image.batch() * window.outputs(); }
+  Dims OutputShape() const { return window.OutputShape(image.shape.size(), image.batch(), out_channels); }
+  bool empty() const { return !pixels() || !out_channels || !window.taps() || !Product(image.shape); }
   Dims DenseOutputSteps() const;
   bool dense_output() const { return output_steps == DenseOutputSteps(); }
   const float* Weights(const Call& call) const { return call.In(filter.input) + filter.start; }
@@ -56,5 +61,12 @@ using ConvAlgorithm = void(const Convolution& conv, Candidates<Core>& candidates
 ConvAlgorithm OfferDepthwise, OfferDirect, OfferOneDnn, OfferThin, OfferWinograd;
 
 Candidates<Core> ConvCandidates(const Convolution& conv);
+
+// The same for the gradient of the filter. Its inputs are the image, the filter's shape and the output's gradient.
+struct FilterGradient : Plan {
+  static constexpr int kGradient = 2;
+};
+using FilterGradientAlgorithm = void(const Convolution& conv, Candidates<Plan>& candidates);
+FilterGradientAlgorithm OfferDepthwiseGradient, OfferDirectGradient, OfferWinogradGradient;
 
 }  // namespace cpuopt

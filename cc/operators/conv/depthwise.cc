@@ -2,34 +2,63 @@
 
 #include "cc/operators/axes.h"
 #include "cc/operators/conv/sweep.h"
+#include "absl/container/fixed_array.h"
 #include "cc/operators/cost.h"
+#include "cc/operators/reduce.h"
 
 namespace cpuopt {
 namespace {
 
-bool NeedsCopy(const Convolution& conv) { return !conv.image.dense() || conv.group_out() > 1; }
-
 // Channels are the lanes of a vector. With a multiplier, a copy of the input repeats them first.
+class Source {
+ public:
+  explicit Source(const Convolution& conv)
+      : conv_(conv),
+        copies_(!conv.image.dense() || conv.group_out() > 1),
+        sweep_(copies_ ? WithoutPadding(conv.window) : conv.window, conv.image.batch(), conv.out_channels),
+        copied_floats_(copies_ ? Product({PaddedPixels(conv.image.batch(), conv.window), conv.out_channels}) : 0),
+        zeros_(conv.out_channels) {}
+
+  const Sweep& sweep() const { return sweep_; }
+  double Cycles() const { return MultiplyCycles(conv_.pixels(), 1.2 * conv_.window.taps(), conv_.out_channels) + StreamCycles(copied_floats_); }
+  int64_t scratch_bytes() const { return copied_floats_ * sizeof(float) + sweep_.table_size() * sizeof(float*) * conv_.threads; }
+  int64_t tasks() const { return std::min(sweep_.units(), TaskCount(sweep_.units() * sweep_.unit_cycles(), conv_.threads)); }
+
+  // Calls body(stretch, task) for the whole output.
+  template <class Body>
+  void ForEach(const Call& call, int64_t tasks, Body body) const {
+    const Scratch<float> copy(copied_floats_);
+    if (copies_) conv_.image.Copy(call, conv_.window, conv_.group_out(), copy.get());
+    const Scratch<const float*> table(sweep_.table_size(), call.threads.count());
+    call.threads.For(tasks, [&](int64_t task, int worker) {
+      const Range units = Piece(sweep_.units(), tasks, task);
+      for (int64_t unit = units.begin; unit < units.end; ++unit) {
+        body(sweep_.At(unit, copies_ ? copy.get() : call.In(0), zeros_.data(), table.get(worker)), task);
+      }
+    });
+  }
+
+ private:
+  Convolution conv_;
+  bool copies_;
+  Sweep sweep_;
+  int64_t copied_floats_;
+  std::vector<float> zeros_;
+};
+
 class Depthwise : public Core {
  public:
   explicit Depthwise(const Convolution& conv)
-      : conv_(conv),
-        sweep_(NeedsCopy(conv) ? WithoutPadding(conv.window) : conv.window, conv.image.batch(), conv.out_channels),
-        zeros_(conv.out_channels),
-        pixels_(Multiples(sweep_.widest(), conv.output_steps[3])),
-        format_("depthwise" + conv.FilterFormat()) {
+      : conv_(conv), source_(conv), pixels_(Multiples(source_.sweep().widest(), conv.output_steps[3])), format_("depthwise" + conv.FilterFormat()) {
     for (int axis = 0; axis < 3; ++axis) filter_.Add(conv.window[axis].taps, {conv.filter.tap_steps[axis]});
     filter_.Add(conv.groups, {conv.filter.group_step});
     filter_.Add(conv.group_out(), {conv.filter.out_step});
-    if (NeedsCopy(conv)) copied_floats_ = Product({PaddedPixels(conv.image.batch(), conv.window), conv.out_channels});
     allows_residual_in_place = true;
-    scratch_bytes = copied_floats_ * sizeof(float) + sweep_.table_size() * sizeof(float*) * conv.threads;
+    scratch_bytes = source_.scratch_bytes();
   }
 
   void Run(const Call& call, const simd::Epilogue& epilogue, float* out) const override {
-    const float *image = call.In(0), *filter = conv_.Weights(call);
-    const Scratch<float> copy(copied_floats_);
-    if (copied_floats_) conv_.image.Copy(call, conv_.window, conv_.group_out(), copy.get()), image = copy.get();
+    const float* filter = conv_.Weights(call);
     Derived ordered;
     if (filter_.rank() > 1 || filter_.inner_stride(0) != 1) {
       ordered = Derived(call, conv_.filter.constant, format_, {call.inputs[conv_.filter.input]}, filter_.count(), [&](float* to) {
@@ -37,34 +66,54 @@ class Depthwise : public Core {
       });
       filter = ordered.get();
     }
-    const Scratch<const float*> table(sweep_.table_size(), call.threads.count());
     const Dims& steps = conv_.output_steps;
-    call.threads.ForRanges(sweep_.units(), sweep_.unit_cycles(), [&](Range units, int worker) {
-      for (int64_t unit = units.begin; unit < units.end; ++unit) {
-        const Sweep::Stretch s = sweep_.At(unit, image, zeros_.data(), table.get(worker));
-        const int64_t start = s.image * steps[0] + s.z * steps[1] + s.y * steps[2] + s.x * steps[3];
-        simd::Depthwise(s.row, filter, epilogue.At(start, 0), out + start, pixels_.data());
-      }
+    source_.ForEach(call, source_.tasks(), [&](const Sweep::Stretch& s, int64_t) {
+      const int64_t start = s.image * steps[0] + s.z * steps[1] + s.y * steps[2] + s.x * steps[3];
+      simd::Depthwise(s.row, filter, epilogue.At(start, 0), out + start, pixels_.data());
     });
   }
 
  private:
   Convolution conv_;
-  Sweep sweep_;
-  std::vector<float> zeros_;
+  Source source_;
   std::vector<int64_t> pixels_;
   std::string format_;
   Axes filter_{1};
-  int64_t copied_floats_ = 0;
 };
+
+// Each task sums into a filter of its own.
+class DepthwiseGradient : public FilterGradient {
+ public:
+  explicit DepthwiseGradient(const Convolution& conv)
+      : source_(conv), size_(conv.window.taps() * conv.out_channels), tasks_(std::min<int64_t>(source_.tasks(), 4 * conv.threads)) {
+    scratch_bytes = source_.scratch_bytes() + tasks_ * size_ * sizeof(float);
+  }
+
+  void Run(const Call& call) const override {
+    const Scratch<float> sums(tasks_ * size_);
+    absl::FixedArray<bool> started(tasks_, false);
+    source_.ForEach(call, tasks_, [&](const Sweep::Stretch& stretch, int64_t task) {
+      float* sum = sums.get() + task * size_;
+      if (!started[task]) std::fill_n(sum, size_, 0.0f), started[task] = true;
+      simd::DepthwiseFilterGradient(stretch.row, call.In(kGradient) + source_.sweep().OutputOffset(stretch), sum);
+    });
+    ReduceMiddle(call.threads, simd::Reduction::kSum, sums.get(), 1, tasks_, size_, call.Out());
+  }
+
+ private:
+  Source source_;
+  int64_t size_, tasks_;
+};
+
+template <class Algorithm, class Made>
+void Offer(const Convolution& conv, Candidates<Made>& candidates) {
+  if (conv.group_in() != 1 || conv.groups == 1) return;
+  candidates.push_back({"depthwise", Source(conv).Cycles(), [conv] { return std::make_unique<Algorithm>(conv); }});
+}
 
 }  // namespace
 
-void OfferDepthwise(const Convolution& conv, Candidates<Core>& candidates) {
-  if (conv.group_in() != 1 || conv.groups == 1) return;
-  const double copied = NeedsCopy(conv) ? double(PaddedPixels(conv.image.batch(), conv.window)) * conv.out_channels : 0;
-  const double cycles = MultiplyCycles(conv.pixels(), 1.2 * conv.window.taps(), conv.out_channels) + StreamCycles(copied);
-  candidates.push_back({"depthwise", cycles, [conv] { return std::make_unique<Depthwise>(conv); }});
-}
+void OfferDepthwise(const Convolution& conv, Candidates<Core>& candidates) { Offer<Depthwise>(conv, candidates); }
+void OfferDepthwiseGradient(const Convolution& conv, Candidates<Plan>& candidates) { Offer<DepthwiseGradient>(conv, candidates); }
 
 }  // namespace cpuopt

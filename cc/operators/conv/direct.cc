@@ -41,7 +41,45 @@ class Direct : public Core {
   TiledContraction tiled_;
 };
 
+// The same sum, over the pixels where the forward one is over the taps.
+Contraction AsFilterGradient(const Convolution& conv, const PaddedImage& padded) {
+  const Convolution::Filter& filter = conv.filter;
+  Contraction c{.plain_output = true};
+  c.batch.Add(conv.groups, {conv.group_in(), conv.group_out(), filter.group_step, 0});
+  c.depth.Add(conv.image.batch(), {padded.steps()[0], conv.output_steps[0]});
+  for (int i = 0; i < 3; ++i) {
+    const WindowAxis& axis = conv.window[i];
+    c.rows.Add(axis.taps, {padded.steps()[i + 1] * axis.dilation, filter.tap_steps[i]});
+    c.depth.Add(axis.output, {padded.steps()[i + 1] * axis.stride, conv.output_steps[i + 1]});
+  }
+  c.rows.Add(conv.group_in(), {1, filter.in_step});
+  c.columns.Add(conv.group_out(), {1});
+  return c;
+}
+
+class DirectGradient : public FilterGradient {
+ public:
+  explicit DirectGradient(const Convolution& conv) : padded_(conv), tiled_(AsFilterGradient(conv, padded_), conv.threads) {
+    scratch_bytes = padded_.copied_floats() * sizeof(float) + tiled_.scratch_bytes(), table_bytes = tiled_.table_bytes();
+  }
+
+  void Run(const Call& call) const override {
+    Scratch<float> copy;
+    tiled_.Run(call, {padded_.Read(call, copy), call.inputs[kGradient], call.In(kGradient), call.Out()});
+  }
+
+ private:
+  PaddedImage padded_;
+  TiledContraction tiled_;
+};
+
 }  // namespace
+
+void OfferDirectGradient(const Convolution& conv, Candidates<Plan>& candidates) {
+  const PaddedImage padded(conv);
+  const double cycles = AsFilterGradient(conv, padded).Cycles() + StreamCycles(padded.copied_floats());
+  candidates.push_back({"direct", cycles, [conv] { return std::make_unique<DirectGradient>(conv); }});
+}
 
 void OfferDirect(const Convolution& conv, Candidates<Core>& candidates) {
   const PaddedImage padded(conv);

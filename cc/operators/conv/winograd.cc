@@ -1,7 +1,6 @@
 #include "cc/operators/conv/convolution.h"
 
 #include <atomic>
-#include <numeric>
 
 #include "absl/container/fixed_array.h"
 #include "cc/operators/contraction.h"
@@ -78,13 +77,11 @@ class Winograd : public Core {
         const int64_t channel = index % runs * kChannels, piece = index / runs % pieces, panel = index / runs / pieces;
         const int64_t count = std::min(kChannels, channels - channel), columns = std::min(b.width, conv_.out_channels - panel * b.width);
         const float* from = conv_.Weights(call) + channel * filter.in_step + panel * b.width * filter.out_step;
+        const auto offsets = tiling_.TapOffsets(piece, filter.tap_steps);
         for (int tap = 0; tap < taps; ++tap) {
           float* to = gathered.get(worker) + tap * tap_step;
-          const std::optional<Dims> at = tiling_.FilterTap(piece, tap);
-          if (!at || columns < b.width) std::fill_n(to, tap_step, 0.0f);
-          if (!at) continue;
-          const int64_t offset = std::inner_product(at->begin(), at->end(), filter.tap_steps.begin(), int64_t{0});
-          simd::PackPanel(from + offset, count, filter.in_step, columns, filter.out_step, to, b.width);
+          if (!offsets[tap] || columns < b.width) std::fill_n(to, tap_step, 0.0f);
+          if (offsets[tap]) simd::PackPanel(from + *offsets[tap], count, filter.in_step, columns, filter.out_step, to, b.width);
         }
         simd::WinogradFilter(tiling_.tile(), gathered.get(worker), tap_step, count * b.width,
                              packed + (panel * b.points * b.depth + piece * channels + channel) * b.width, b.depth * b.width);
@@ -145,11 +142,10 @@ double Cycles(const Convolution& conv, simd::WinogradTile tile) {
   const WinogradTiling tiling(conv, tile);
   const Blocking b(conv, tiling);
   const double products = double(tiling.tiles()) * b.points;
-  const double per_vector = tile.depth.points() > 1 ? 5.5 : 4, per_tile = 3;
   const double rereads = b.weights() * int64_t{sizeof(float)} > L2CacheBytes() / 2 ? (b.blocks - 1) / 2.0 : 0;
   const double repeats = std::min<double>(b.groups, CeilDiv(conv.threads, b.blocks));
-  const double inputs = products * tiling.pieces() * (Vectors(conv.image.channels()) * per_vector + per_tile) * repeats;
-  const double outputs = products * (Vectors(conv.out_channels) * per_vector + per_tile * b.panels);
+  const double inputs = tiling.tiles() * tiling.pieces() * tiling.TransformCycles(conv.image.channels()) * repeats;
+  const double outputs = tiling.tiles() * b.panels * tiling.TransformCycles(b.width);
   const double filter = conv.filter.constant ? 0 : StreamCycles(b.weights());
   return Overlapped(MultiplyCycles(products, b.depth, conv.out_channels), StreamCycles(b.weights() * (1 + rereads))) + inputs + outputs + filter;
 }
@@ -157,10 +153,7 @@ double Cycles(const Convolution& conv, simd::WinogradTile tile) {
 }  // namespace
 
 void OfferWinograd(const Convolution& conv, Candidates<Core>& candidates) {
-  static constexpr std::pair<const char*, simd::WinogradTile> kTiles[] = {
-      {"winograd_4x4", {{1, 1}, {4, 3}}},   {"winograd_2x2", {{1, 1}, {2, 3}}},   {"winograd_2x2_of_5x5", {{1, 1}, {2, 5}}},
-      {"winograd_2x4x4", {{2, 3}, {4, 3}}}, {"winograd_2x2x2", {{2, 3}, {2, 3}}}, {"winograd_4x4x4", {{4, 3}, {4, 3}}}};
-  for (const auto& [name, tile] : kTiles) {
+  for (const auto& [name, tile] : kWinogradTiles) {
     if (!WinogradTiling::Applies(conv, tile)) continue;
     candidates.push_back({name, Cycles(conv, tile), [conv, tile = tile] { return std::make_unique<Winograd>(conv, tile); }});
   }

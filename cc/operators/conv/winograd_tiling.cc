@@ -1,5 +1,7 @@
 #include "cc/operators/conv/winograd_tiling.h"
 
+#include "cc/operators/cost.h"
+
 namespace cpuopt {
 
 WinogradTiling::WinogradTiling(const Convolution& conv, simd::WinogradTile tile)
@@ -17,6 +19,10 @@ bool WinogradTiling::Applies(const Convolution& conv, simd::WinogradTile tile) {
     if (axis.stride > 1 || axis.taps < (i ? tile.plane : tile.depth).taps) return false;
   }
   return conv.groups == 1;
+}
+
+double WinogradTiling::TransformCycles(int64_t channels) const {
+  return tile_.points() * (Vectors(channels) * (tile_.depth.points() > 1 ? 5.5 : 4) + 3);
 }
 
 std::array<int64_t, 4> WinogradTiling::Origin(int64_t tile) const {
@@ -84,13 +90,17 @@ int WinogradTiling::ListOutputs(int64_t tile, int64_t position_step, int64_t* po
   return count;
 }
 
-std::optional<Dims> WinogradTiling::FilterTap(int64_t piece, int tap) const {
-  Dims index(3);
-  for (int i = 2; i >= 0; piece /= piece_counts_[i], tap /= Along(i).taps, --i) {
-    index[i] = piece % piece_counts_[i] * Along(i).taps + tap % Along(i).taps;
-    if (index[i] >= window_[i].taps) return std::nullopt;
+std::vector<std::optional<int64_t>> WinogradTiling::TapOffsets(int64_t piece, DimSpan tap_steps) const {
+  std::vector<std::optional<int64_t>> offsets(tile_.taps(), 0);
+  for (int tap = 0; tap < tile_.taps(); ++tap) {
+    int64_t pieces = piece, taps = tap;
+    for (int i = 2; i >= 0 && offsets[tap]; pieces /= piece_counts_[i], taps /= Along(i).taps, --i) {
+      const int64_t index = pieces % piece_counts_[i] * Along(i).taps + taps % Along(i).taps;
+      *offsets[tap] += index * tap_steps[i];
+      if (index >= window_[i].taps) offsets[tap].reset();
+    }
   }
-  return index;
+  return offsets;
 }
 
 }  // namespace cpuopt

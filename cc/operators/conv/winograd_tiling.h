@@ -5,6 +5,10 @@
 
 namespace cpuopt {
 
+inline constexpr std::pair<const char*, simd::WinogradTile> kWinogradTiles[] = {
+    {"winograd_4x4", {{1, 1}, {4, 3}}},   {"winograd_2x2", {{1, 1}, {2, 3}}},   {"winograd_2x2_of_5x5", {{1, 1}, {2, 5}}},
+    {"winograd_2x4x4", {{2, 3}, {4, 3}}}, {"winograd_2x2x2", {{2, 3}, {2, 3}}}, {"winograd_4x4x4", {{4, 3}, {4, 3}}}};
+
 // Cuts a convolution of stride one into Winograd tiles.
 //
 // A filter larger than the tile's taps is cut into pieces, each of which reads a shifted tile of the input;
@@ -20,6 +24,9 @@ class WinogradTiling {
   int64_t pieces() const { return Product(piece_counts_); }
   int64_t depth() const { return pieces() * image_.channels(); }
 
+  // Of transforming one tile of `channels`, in or out.
+  double TransformCycles(int64_t channels) const;
+
   // Writes depth() floats, and up to a vector more, for each point.
   void TransformInput(const Call& call, int64_t tile, float* points, int64_t point_step) const;
 
@@ -27,8 +34,8 @@ class WinogradTiling {
   // offsets in the output. Returns how many.
   int ListOutputs(int64_t tile, int64_t position_step, int64_t* positions, int64_t* offsets) const;
 
-  // The index of the filter's tap along each axis, or nothing where a piece sticks out of the filter.
-  std::optional<Dims> FilterTap(int64_t piece, int tap) const;
+  // Where each of a piece's taps lies in the filter; nowhere if the piece sticks out of it.
+  std::vector<std::optional<int64_t>> TapOffsets(int64_t piece, DimSpan tap_steps) const;
 
  private:
   simd::WinogradAxis Along(int axis) const { return axis ? tile_.plane : tile_.depth; }

@@ -1,0 +1,119 @@
+#include "cc/operators/chain/stage.h"
+
+#include "cc/operators/equation.h"
+
+namespace cpuopt {
+
+Stage::Stage(const Attributes& attributes, const Operand& input, absl::Span<const Operand> sides, int first_side, int threads)
+    : attributes_(attributes), inputs_{{input.shape}}, first_side_(first_side) {
+  inputs_.insert(inputs_.end(), sides.begin(), sides.end());
+  // The stage's attributes have not been checked against an op's definition.
+  const std::string& op = attributes.String("op");
+  const bool has_weights = op == "CpuoptFusedConv" || op == "CpuoptEinsum";
+  const bool others = op == "CpuoptPool" || op == "CpuoptElementwise" || op == "CpuoptEpilogue" || op == "CpuoptGroupNorm" || op == "CpuoptReduce";
+  Require((has_weights && !sides.empty()) || others, op, " with ", inputs_.size(), " inputs cannot be a stage of a chain");
+  Require(op != "CpuoptFusedConv" || (attributes.Int("parts") >= 1 && attributes.Int("parts") < int64_t(inputs_.size())), "A convolution needs its parts and a filter");
+  first_aligned_ += has_weights;
+  const Candidates<Plan> candidates = CheapestFirst(OperatorNamed(op).plan({attributes_, inputs_, threads}));
+  whole_ = Choose(candidates);
+  cycles_ = candidates[0].cycles;
+  Require(whole_->outputs.size() == 1 && output().type == DataType::kFloat32, "A stage must have one float output");
+  FindSplits();
+}
+
+void Stage::FindSplits() {
+  const std::string& op = attributes_.String("op");
+  const Dims &in = input().shape, &out = output().shape;
+  if (in.size() < 2 || out.size() < 2 || in[0] != out[0] || !input().size() || !output().size()) return;
+  // Packing weights for each tile would cost more than the tiles save.
+  if (first_aligned_ > 1 && !inputs_[1].constant) return;
+  const WindowAxis pointwise{.input = in[1], .output = in[1]};
+  if (op == "CpuoptFusedConv" || op == "CpuoptPool") {
+    const bool pools = op == "CpuoptPool";
+    if (!pools && (attributes_.Int("parts") > 1 || !attributes_.Ints("repeats").empty())) return;
+    window_ = Window::Of(attributes_, in, pools ? SpatialAttribute(attributes_, "ksize", in.size()) : inputs_[1].shape);
+    splits_images_ = window_->OutputShape(in.size(), in[0], out.back()) == out;
+    const WindowAxis& rows = (*window_)[5 - in.size()];
+    const int64_t span = (rows.taps - 1) * rows.dilation + 1;
+    if (splits_images_ && rows.before < span && rows.after() < span) along_rows_ = rows;
+  } else if (op == "CpuoptEinsum") {
+    const Equation equation(attributes_.String("equation"), in, inputs_[1].shape);
+    auto passes = [&](size_t axis) {
+      const char label = equation.labels(Equation::kLeft)[axis];
+      return label == equation.labels(Equation::kOutput)[axis] && !equation.Has(Equation::kRight, label) && axis + 1 < out.size();
+    };
+    splits_images_ = equation.output_shape() == out && passes(0);
+    if (splits_images_ && passes(1)) along_rows_ = pointwise;
+  } else if ((op == "CpuoptElementwise" || op == "CpuoptEpilogue") && in == out) {
+    splits_images_ = true;
+    if (in.size() > 2) along_rows_ = pointwise;
+  }
+}
+
+int64_t Stage::weight_bytes() const { return first_aligned_ > 1 ? inputs_[1].size() * sizeof(float) : 0; }
+
+WindowAxis Stage::Cropped(const Tile& made) const {
+  WindowAxis axis = *along_rows_;
+  axis.output = made.rows.size(), axis.before -= made.rows.begin * axis.stride;
+  return axis;
+}
+
+Tile Stage::Needs(const Tile& made) const {
+  if (made.rows.size() == output().shape[1]) return {made.images, {0, input().shape[1]}};
+  const WindowAxis axis = Cropped(made);
+  return {made.images, {std::max<int64_t>(-axis.before, 0), std::min(axis.extent() - axis.before, axis.input)}};
+}
+
+std::array<int64_t, 4> Stage::Key(const Tile& made) const {
+  return {made.images.size(), made.rows.size(), Needs(made).rows.size(), along_rows_ ? std::max<int64_t>(Cropped(made).before, 0) : 0};
+}
+
+Candidates<Plan> Stage::PlanTile(const Tile& made) const {
+  std::vector<Operand> inputs = inputs_;
+  inputs[0].shape = TileShape(input().shape, input().rank(), Needs(made));
+  for (size_t i = first_aligned_; i < inputs.size(); ++i) inputs[i].shape = TileShape(inputs[i].shape, output().rank(), made);
+  Attributes attributes = attributes_;
+  if (window_ && along_rows_) {
+    attributes["padding"].strings = {"EXPLICIT"};
+    Dims& pads = attributes["explicit_paddings"].ints = {0, 0};
+    for (size_t first = 5 - input().rank(), i = first; i < 3; ++i) {
+      const WindowAxis axis = i == first ? Cropped(made) : (*window_)[i];
+      pads.insert(pads.end(), {std::max<int64_t>(axis.before, 0), std::max<int64_t>(axis.after(), 0)});
+    }
+    pads.insert(pads.end(), {0, 0});
+  }
+  // Candidates may refer to their problem's attributes.
+  const auto kept = std::make_shared<Attributes>(std::move(attributes));
+  Candidates<Plan> candidates = CheapestFirst(OperatorNamed(kept->String("op")).plan({*kept, inputs, 1}));
+  for (auto& candidate : candidates) candidate.make = [kept, make = std::move(candidate.make)] { return make(); };
+  return candidates;
+}
+
+void Stage::Run(const Plan& plan, const Call& chain, const Tile* made, const float* in, float* out) const {
+  absl::InlinedVector<const void*, 12> inputs = {in};
+  for (size_t i = 1; i < inputs_.size(); ++i) {
+    const int64_t offset = made && i >= first_aligned_ ? TileOffset(inputs_[i].shape, output().rank(), *made) : 0;
+    inputs.push_back(chain.In(first_side_ + i - 1) + offset);
+  }
+  if (plan.only_reshapes) return void(std::copy_n(in, plan.outputs[0].size(), out));
+  if (plan.outputs[0].size()) plan.Run({inputs, {out}, chain.threads, chain.weights, chain.partials});
+}
+
+Dims TileShape(Dims shape, size_t rank, const Tile& tile) {
+  for (size_t axis = rank - shape.size(); axis < 2; ++axis) {
+    int64_t& size = shape[axis + shape.size() - rank];
+    if (size > 1) size = (axis ? tile.rows : tile.images).size();
+  }
+  return shape;
+}
+
+int64_t TileOffset(DimSpan shape, size_t rank, const Tile& tile) {
+  int64_t offset = 0;
+  for (size_t axis = rank - shape.size(); axis < 2; ++axis) {
+    const DimSpan rest = shape.subspan(axis + shape.size() - rank);
+    if (rest[0] > 1) offset += (axis ? tile.rows : tile.images).begin * Product(rest.subspan(1));
+  }
+  return offset;
+}
+
+}  // namespace cpuopt

@@ -1,0 +1,105 @@
+"""Calls an op, or asks which algorithms it could use."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tf_cpuopt import native
+from tf_cpuopt.graph import attributes
+from tf_cpuopt.rules.activations import ACTIVATIONS
+
+Tensor = Any  # or anything that converts to one
+
+_ACTIVATION_NAMES = {row.name.lower(): row.name for row in ACTIVATIONS}
+_ACTIVATION_NAMES |= {"gelu": "GeluExact", "silu": "Swish"}
+
+
+class Algorithm(NamedTuple):
+    name: str
+    scratch_bytes: int
+
+
+class _Asked(Exception):  # noqa: N818
+    """Carries the answer out of the function that `algorithms` was given."""
+
+
+_asking: contextvars.ContextVar[int | None] = contextvars.ContextVar("threads", default=None)
+
+
+def floats(value: Tensor) -> Tensor:
+    """A variable stays one, so that `call` can tell that it is a weight."""
+    return value if isinstance(value, tf.Variable) else tf.convert_to_tensor(value, tf.float32)
+
+
+def call(op: str, *inputs: Tensor | list[Tensor], **attrs: Any) -> Any:
+    flat = [item for group in inputs for item in (group if isinstance(group, list) else [group])]
+    threads = _asking.get()
+    # In a graph, the remapper knows better which variables are only read.
+    if tf.executing_eagerly() or threads:
+        attrs["constant_inputs"] = [index for index, item in enumerate(flat) if isinstance(item, tf.Variable)]
+    function = getattr(native.raw_ops, op)
+    definition = attributes.op_definition(op)
+    assert definition is not None
+    result = function(**{argument.name: value for argument, value in zip(definition.input_arg, inputs, strict=True)}, **attrs)
+    if threads:
+        raise _Asked(_candidates((result[0] if isinstance(result, list) else result).op, threads))
+    return result
+
+
+def _candidates(operation: tf.Operation, threads: int) -> list[Algorithm]:
+    attrs = {name: attributes.decode(value) for name, value in operation.node_def.attr.items() if name[0] != "_"}
+    shapes = [tf.TensorShape(tf.get_static_value(x)) if x.dtype.is_integer and "Tshape" in attrs else x.shape for x in operation.inputs]
+    if not all(shape.is_fully_defined() for shape in shapes):
+        raise ValueError(f"Algorithms depend on the whole shape of each input, and these are {shapes}")
+    answer = native.candidates(operation.type, attrs, shapes, [x.dtype.as_datatype_enum for x in operation.inputs], threads)
+    return list(map(Algorithm, answer["names"], answer["scratch_bytes"]))
+
+
+def algorithms(op: Callable[..., Any], *inputs: Any, threads: int | None = None, **arguments: Any) -> list[Algorithm]:
+    """The algorithms that `op(*inputs, **arguments)` could use, the default first. Nothing is computed.
+
+    An input may be a tf.TensorSpec. `algorithm=` makes the op use one of the names.
+    """
+    specs = {index: value for index, value in enumerate(inputs) if isinstance(value, tf.TensorSpec)}
+
+    def traced(given: dict[int, Tensor]) -> None:
+        op(*(given.get(index, value) for index, value in enumerate(inputs)), **arguments)
+
+    token = _asking.set(threads or native.intra_op_threads())
+    try:
+        tf.function(traced, autograph=False).get_concrete_function(specs)
+    except _Asked as asked:
+        return list(asked.args[0])
+    finally:
+        _asking.reset(token)
+    return []
+
+
+def epilogue(
+    args: Sequence[Tensor] = (),
+    fused_ops: Sequence[str] = (),
+    *,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    activation: str | None = None,
+    num_args: int | None = None,
+    **attrs: Any,
+) -> tuple[list[Tensor], dict[str, Any]]:
+    """The last input and the attributes of an op that ends in an epilogue.
+
+    The steps are `fused_ops`, which take their operands from `args`, then `bias`, `residual` and `activation`.
+    """
+    if num_args not in (None, len(args)):
+        raise ValueError(f"num_args is {num_args}, but {len(args)} args were given")
+    named = {"BiasAdd": bias, "Add": residual}
+    steps = [*fused_ops, *(name for name, value in named.items() if value is not None)]
+    if activation is not None:
+        if (key := activation.lower().replace("_", "")) not in _ACTIVATION_NAMES:
+            raise ValueError(f"Unknown activation {activation!r}; use one of {', '.join(_ACTIVATION_NAMES)}")
+        steps.append(_ACTIVATION_NAMES[key])
+    operands = [*args, *(value for value in named.values() if value is not None)]
+    return [floats(value) for value in operands], attrs | {"fused_ops": steps}

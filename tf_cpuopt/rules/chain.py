@@ -1,0 +1,79 @@
+"""Joins each producer to its only consumer. The kernel decides, by size, which of them to run tile by tile."""
+
+from __future__ import annotations
+
+from google.protobuf import text_format
+from tensorflow.core.framework import node_def_pb2
+
+from tf_cpuopt.graph import attributes
+from tf_cpuopt.graph.ir import FLOAT, Graph, Node
+from tf_cpuopt.rewrite.builder import Builder
+
+_LONGEST = 8
+_MULTIPLY = ("CpuoptFusedConv", "CpuoptEinsum")
+_OTHERS = ("CpuoptPool", "CpuoptElementwise", "CpuoptEpilogue", "CpuoptGroupNorm")
+
+
+def _is_stage(node: Node) -> bool:
+    if node.op not in _MULTIPLY + _OTHERS or node.foreign or node.attrs["algorithm"] or len(node.outputs) > 1:
+        return False
+    weights = node.attrs.get("parts", 1)
+    fixed = node.op not in _MULTIPLY or weights in node.attrs["constant_inputs"]
+    return fixed and (node.output.rank or 0) >= 2 and all(v.dtype == FLOAT for v in (*node.inputs, node.output))
+
+
+def _pools_globally(node: Node) -> bool:
+    spatial = tuple(range(1, (node.inputs[0].rank or 0) - 1))
+    plain = node.op == "CpuoptReduce" and not node.foreign and not node.controls
+    return plain and node.attrs["reduction"] in ("Sum", "Mean") and node.attrs["axes"] == spatial != ()
+
+
+def _next_stage(node: Node) -> Node | None:
+    if len(node.output.users) != 1 or node.followers:
+        return None
+    (user,) = node.output.users
+    follows = user.device == node.device and user.inputs[0] is node.output and user.inputs.count(node.output) == 1
+    return user if follows and _is_stage(user) and user.attrs.get("parts", 1) == 1 else None
+
+
+def _text(stage: Node) -> str:
+    attrs = {name: value for name, value in stage.attrs.items() if name not in ("constant_inputs", "format_version")}
+    definition = node_def_pb2.NodeDef(op=stage.op, attr=attributes.encode(stage.op, attrs))
+    return str(text_format.MessageToString(definition, as_one_line=True))
+
+
+def _join(graph: Graph, stages: list[Node], results: list[Node]) -> None:
+    inputs, constant = stages[0].inputs[:1], []
+    for stage in stages:
+        constant += [len(inputs) + index - 1 for index in stage.attrs["constant_inputs"] if index]
+        inputs += stage.inputs[1:]
+    b = Builder(graph, results[0])
+    chain = b.node(
+        "CpuoptChain",
+        inputs,
+        [(FLOAT, result.output.shape) for result in results],
+        count=len(inputs),
+        results=len(results),
+        shapes=tuple(result.output.shape for result in results),
+        stages=tuple(map(_text, stages)),
+        stage_inputs=tuple(len(stage.inputs) - 1 for stage in stages),
+        constant_inputs=tuple(constant),
+    )
+    b.commit({result.output: value for result, value in zip(results, chain.outputs, strict=True)})
+    graph.fired["chains"] += 1
+
+
+def chains(graph: Graph) -> None:
+    for first in graph.in_order():
+        if first not in graph.nodes or not _is_stage(first):
+            continue
+        stages = [first]
+        while len(stages) < _LONGEST and (stage := _next_stage(stages[-1])):
+            stages.append(stage)
+        last = stages[-1]
+        # Its sums are taken while each tile is in the cache, whoever else reads the tensor.
+        pooled = [user for user in last.output.users if _pools_globally(user) and user.device == last.device][:1]
+        stages += pooled
+        if len(stages) > 1 and any(stage.op in _MULTIPLY for stage in stages):
+            shared = len(last.output.users) > 1 or last.followers
+            _join(graph, stages, stages[-2:] if pooled and shared else stages[-1:])

@@ -1,0 +1,1 @@
+"""Ahead-of-time optimization, loading, and reports."""

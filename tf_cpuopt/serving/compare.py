@@ -1,0 +1,25 @@
+"""How far two sets of outputs are apart."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+
+def difference(actual: np.ndarray, expected: np.ndarray) -> float:
+    """The largest difference over the largest expected value; for other types, the share that differs."""
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    if actual.shape != expected.shape or actual.dtype != expected.dtype:
+        return float("inf")
+    if expected.dtype.kind not in "fcV":
+        return float(np.mean(actual != expected)) if expected.size else 0.0
+    finite = np.isfinite(expected)
+    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True) or not np.isfinite(actual[finite]).all():
+        return float("inf")
+    largest = float(np.abs(actual[finite] - expected[finite]).max(initial=0))
+    return largest / (float(np.abs(expected[finite]).max(initial=0)) or 1)
+
+
+def largest_difference(actual: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]) -> float:
+    return max((difference(actual[name], value) for name, value in expected.items()), default=0.0)

@@ -1,0 +1,147 @@
+"""`explain`: what became of each node of a model."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.framework import function_pb2
+
+from tf_cpuopt import hook, native
+from tf_cpuopt.graph.ir import CONTROL_FLOW, FLOAT, VIEWS, Graph, Node
+from tf_cpuopt.graph.sizes import Shape
+from tf_cpuopt.rules import WORTH_A_LOOK
+from tf_cpuopt.serving import source
+from tf_cpuopt.serving.freeze import rewrite_function
+from tf_cpuopt.serving.profile import NodeTime, profile
+from tf_cpuopt.serving.report import Report, Row
+from tf_cpuopt.serving.signature import Signature
+
+# These compute nothing.
+_PLUMBING = {"_Arg", "_Retval", "Const", "Placeholder", "NoOp", "ReadVariableOp", "IdentityN", "Shape"} | VIEWS | CONTROL_FLOW
+_CALL_SCOPE = re.compile(r"(Stateful)?PartitionedCall(_\d+)?|cpuopt_\d+")
+
+
+def _keras_call(model: Any, inputs: Sequence[Any]) -> tuple[Callable[..., Any], Sequence[Any]]:
+    if not inputs:
+        if not getattr(model, "_functional", None) and not getattr(model, "inputs", None):
+            raise ValueError("The model's inputs are not known; pass example inputs")
+        given = getattr(model, "input", None) if len(model.inputs) > 1 else model.inputs[0]
+        inputs = [tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), given)]
+    return lambda *values: model(values[0] if len(values) == 1 else list(values), training=False), inputs
+
+
+def _signature_call(path: source.PathLike, name: str, inputs: Sequence[Any]) -> tuple[Callable[..., Any], Sequence[Any]]:
+    with source.as_saved_model(path) as directory:
+        signature = Signature(source.serving_graph(source.read(directory)), name)
+        model = tf.saved_model.load(str(directory))
+    names = [port.name for port in signature.inputs]
+    arguments = signature.bind(inputs, {}) if inputs else [tf.TensorSpec(port.shape, tf.as_dtype(port.dtype)) for port in signature.inputs]
+    return lambda *values: model.signatures[name](**dict(zip(names, values, strict=True))), arguments
+
+
+def _layer(node: Node) -> str:
+    """The scope of the node that does the most work, without TensorFlow's own scopes."""
+    heaviest = max(node.covers or [node], key=lambda n: bool(re.search("Conv|MatMul|Einsum|Pool", n.op)))
+    *scopes, last = (part for part in heaviest.name.split("/") if not _CALL_SCOPE.fullmatch(part) or "/" not in heaviest.name)
+    return "/".join(scopes) or last
+
+
+def _planned_algorithm(node: Node) -> str:
+    """For a batch of one, if that is all that is unknown."""
+
+    def sizes(index: int) -> Shape | None:
+        value = node.inputs[index]
+        if "Tshape" in node.attrs and value.dtype != FLOAT:
+            return None if value.content is None else tuple(value.content.tolist())
+        return value.shape
+
+    shapes = [sizes(index) for index in range(len(node.inputs))]
+    if any(shape is None or not all(isinstance(size, int) for size in shape[1:]) for shape in shapes):
+        return "chosen at run time"
+    known = [[size if isinstance(size, int) else 1 for size in shape or ()] for shape in shapes]
+    try:
+        return str(native.candidates(node.op, node.attrs, known, [value.dtype for value in node.inputs])["descriptions"][0])
+    except ValueError:
+        return "chosen at run time"
+
+
+def _reason(graph: Graph, node: Node) -> str:
+    if node.foreign:
+        compiled = node.source is not None and any(name.startswith("_Xla") for name in node.source.attr)
+        return "compiled by XLA" if compiled else "placed on another device"
+    if node.op in ("If", "StatelessIf", "While", "StatelessWhile", "Case", "StatelessCase"):
+        return "control flow; its body is listed separately"
+    if node in graph.reasons:
+        return graph.reasons[node]
+    if node.op in WORTH_A_LOOK:
+        return "too small to gain, or of a type or form that has no kernel"
+    return "no kernel for this op"
+
+
+def _rows(graph: Graph, times: Mapping[str, NodeTime]) -> Iterator[Row]:
+    for node in graph.in_order():
+        measured = times.get(node.name)
+        milliseconds = measured.seconds * 1e3 if measured else 0.0 if times else None
+        if node.is_ours:
+            counts = Counter(covered.op for covered in node.covers if covered.op not in _PLUMBING)
+            algorithm = measured.details["algorithm"] if measured and measured.details else _planned_algorithm(node)
+            layers = list(dict.fromkeys(_layer(n) for n in node.covers if n.op not in _PLUMBING))
+            yield Row(_layer(node), node.op, "tf_cpuopt", dict(counts), layers, algorithm, native.configuration["isa"], "", milliseconds)
+        elif node.op not in _PLUMBING and not (node.outputs and node.output.content is not None):
+            reason = _reason(graph, node)
+            yield Row(_layer(node), node.op, "XLA" if "XLA" in reason else "TensorFlow", {}, [], "", "", reason, milliseconds)
+
+
+def _median_ms(calls: Sequence[Callable[[], object]]) -> list[float]:
+    times: list[list[float]] = [[] for _ in calls]
+    while len(times[0]) < 3 or (sum(map(sum, times)) < 1 and len(times[0]) < 200):
+        for call, taken in zip(calls, times, strict=True):
+            start = time.perf_counter()
+            call()
+            taken.append(time.perf_counter() - start)
+    return [float(np.median(taken)) * 1e3 for taken in times]
+
+
+def explain(subject: Any, *example_inputs: Any, signature: str = "serving_default") -> Report:
+    """For a Keras model, a function, or the path of a model.
+
+    With arrays or tensors as inputs it also runs the subject, several times, to see where the time goes.
+    A tf.TensorSpec gives an input's shape without that.
+    """
+    inputs: Sequence[Any] = example_inputs
+    if isinstance(subject, str | os.PathLike):
+        function, inputs = _signature_call(subject, signature, inputs)
+    elif hasattr(subject, "layers") or hasattr(subject, "trainable_weights"):
+        function, inputs = _keras_call(subject, inputs)
+    elif callable(subject):
+        function, inputs = subject, inputs or getattr(subject, "input_signature", None) or ()
+    else:
+        raise TypeError(f"Expected a model, a function or a path, not {type(subject).__name__}")
+    inputs = tf.nest.map_structure(lambda x: tf.constant(x) if isinstance(x, np.ndarray) else x, list(inputs))
+
+    def trace() -> Any:
+        return tf.function(lambda *values: function(*values)).get_concrete_function(*inputs)
+
+    concrete = trace()
+    library = function_pb2.FunctionDefLibrary(function=[*concrete.graph.as_graph_def().library.function, concrete.function_def])
+    _, graphs = rewrite_function(library, concrete.function_def.signature.name, {})
+    if not example_inputs or any(isinstance(x, tf.TensorSpec) for x in tf.nest.flatten(inputs)):
+        return Report([row for graph in graphs[::-1] for row in _rows(graph, {})])
+
+    stock = trace()
+    with hook.paused():
+        stock(*inputs)
+    concrete(*inputs)
+    before, after = _median_ms([lambda: stock(*inputs), lambda: concrete(*inputs)])
+    times = profile(lambda: concrete(*inputs))
+    by_op: Counter[str] = Counter()
+    for timed in profile(lambda: stock(*inputs)).values():
+        by_op[timed.op] += timed.seconds * 1e3  # type: ignore[assignment]
+    return Report([row for graph in graphs[::-1] for row in _rows(graph, times)], before, after, dict(by_op.most_common()))

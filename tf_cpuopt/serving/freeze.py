@@ -1,0 +1,101 @@
+"""Rewrites a function ahead of time, with the small variables that nothing writes made constants."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Mapping
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.framework import function_pb2
+from tensorflow.core.protobuf import meta_graph_pb2
+
+from tf_cpuopt import hook, native
+from tf_cpuopt.graph.ir import Graph
+from tf_cpuopt.rewrite.builder import Builder
+from tf_cpuopt.rules.simplify import identities
+from tf_cpuopt.serving import source
+from tf_cpuopt.serving.signature import call_node
+
+# Larger weights stay in the checkpoint: a graph is limited to 2 GB, and is held in several copies.
+_LARGEST_FROZEN = 64 << 10
+_MOST_FROZEN = 16 << 20
+
+
+def _freeze(graph: Graph, values: Mapping[int, np.ndarray]) -> None:
+    identities(graph)
+    for read in list(graph.nodes):
+        handle = read.inputs[0].node if read.op == "ReadVariableOp" else None
+        if handle is None or handle.op != "_Arg" or handle.attrs["index"] not in values:
+            continue
+        constant = Builder(graph, read).constant(values[handle.attrs["index"]], read.output.dtype)
+        graph.add(constant.node)
+        graph.redirect(read.output, constant, read.output.users)
+        for follower in read.followers:
+            del follower.controls[read]
+            graph.add_controls(follower, read.controls)
+            follower.rewired = True
+        graph.remove(read)
+
+
+def rewrite_function(
+    library: function_pb2.FunctionDefLibrary, name: str, frozen: Mapping[int, np.ndarray]
+) -> tuple[function_pb2.FunctionDefLibrary, list[Graph]]:
+    """Returns the function, last, after all that it calls; and the graphs as the remapper left them.
+
+    `frozen` holds the values of variables, by their position among the function's arguments.
+    """
+    graphs: list[Graph] = []
+
+    def remap(graph: Graph, is_body: bool) -> None:
+        if not is_body:
+            _freeze(graph, frozen)
+        hook.remapper.run(graph)
+        graphs.append(graph)
+
+    data = library.SerializeToString()
+    answer = native.ask("rewrite_function", hook.callback_for(remap), data, ctypes.c_size_t(len(data)), name.encode())
+    return function_pb2.FunctionDefLibrary.FromString(answer["library"].string_val[0]), graphs
+
+
+class Freezer:
+    """For the signatures of one model, which `session` has loaded."""
+
+    def __init__(self, graph: meta_graph_pb2.MetaGraphDef, session: tf.compat.v1.Session) -> None:
+        self._graph, self._session = graph, session
+        self._functions = {function.signature.name: function for function in graph.graph_def.library.function}
+        self._written_arguments = functools.cache(self._find_written_arguments)
+        calls = filter(None, (call_node(graph, name) for name in source.signature_names(graph)))
+        written = {call.input[i] for call in calls for i in self._written_arguments(call.attr["f"].func.name)}
+        self._variables = {node.name: node for node in graph.graph_def.node if node.op == "VarHandleOp" and node.name not in written}
+
+    def _find_written_arguments(self, name: str) -> set[int]:
+        """Any use but a read counts as writing."""
+        function, written = self._functions[name], set()
+        positions = {argument.name: index for index, argument in enumerate(function.signature.input_arg)}
+        for node in function.node_def:
+            if node.op not in ("ReadVariableOp", "ResourceGather", "VariableShape"):
+                calls = node.op.endswith("PartitionedCall")
+                slots = self._written_arguments(node.attr["f"].func.name) if calls else range(len(node.input))
+                written |= {positions[node.input[slot]] for slot in slots if node.input[slot] in positions}
+        return written
+
+    def _small_values(self, arguments: Mapping[int, str]) -> dict[int, np.ndarray]:
+        reads, total = {}, 0
+        for index, name in arguments.items():
+            variable = self._variables[name].attr
+            dtype, count = tf.as_dtype(variable["dtype"].type), tf.TensorShape(variable["shape"].shape).num_elements()
+            if dtype in (tf.float32, tf.int32, tf.int64) and count is not None and count * dtype.size <= min(_LARGEST_FROZEN, _MOST_FROZEN - total):
+                total += count * dtype.size
+                with self._session.graph.as_default():
+                    reads[index] = tf.raw_ops.ReadVariableOp(resource=self._session.graph.get_tensor_by_name(f"{name}:0"), dtype=dtype)
+        return dict(self._session.run(reads))
+
+    def rewritten(self, signature: str) -> function_pb2.FunctionDefLibrary:
+        """The signature's function, last, after those that it needs and the model lacks."""
+        call = call_node(self._graph, signature)
+        frozen = self._small_values({index: name for index, name in enumerate(call.input) if name in self._variables})
+        library, _ = rewrite_function(self._graph.graph_def.library, call.attr["f"].func.name, frozen)
+        *needed, function = library.function
+        return function_pb2.FunctionDefLibrary(function=[*(f for f in needed if f.signature.name not in self._functions), function])

@@ -1,0 +1,78 @@
+"""`load`: a model behind a plain function, on a session, which costs far less per call than tf.function."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.framework import graph_pb2
+from tensorflow.core.protobuf import config_pb2, meta_graph_pb2
+from tensorflow.python.eager import context
+from tensorflow.python.saved_model.loader_impl import SavedModelLoader
+
+from tf_cpuopt import hook, native
+from tf_cpuopt.serving import source
+from tf_cpuopt.serving.freeze import Freezer
+from tf_cpuopt.serving.signature import Signature, call_node
+
+
+def open_session(directory: Path, graph: meta_graph_pb2.MetaGraphDef) -> tf.compat.v1.Session:
+    """With the variables restored and the tables filled."""
+    config = config_pb2.ConfigProto()
+    config.CopyFrom(context.context().config)
+    config.inter_op_parallelism_threads = -1  # nodes run on the calling thread
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    config.graph_options.optimizer_options.do_function_inlining = True
+    config.graph_options.optimizer_options.opt_level = config_pb2.OptimizerOptions.L0
+    session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
+    try:
+        with hook.paused():
+            SavedModelLoader(str(directory)).load(session, list(graph.meta_info_def.tags))
+    except (tf.errors.OpError, RuntimeError) as error:
+        session.close()
+        raise ValueError(f"{directory} is damaged or incomplete: {source.cause_of(error)}") from error
+    return session
+
+
+class Model:
+    """Call it, from any number of threads, with arrays by position or by name. It returns a dict of arrays."""
+
+    def __init__(self, session: tf.compat.v1.Session, signature: Signature, fetches: list[str] | None = None) -> None:
+        self.signature = signature
+        self._names = [port.name for port in signature.outputs]
+        feeds = [port.tensor for port in signature.inputs]
+        options = config_pb2.CallableOptions(feed=feeds, fetch=fetches or [port.tensor for port in signature.outputs])
+        self._run = session._make_callable_from_options(options)
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> dict[str, np.ndarray]:
+        return dict(zip(self._names, self._run(*self.signature.bind(inputs, named)), strict=True))
+
+    def __repr__(self) -> str:
+        return f"<tf_cpuopt model {self.signature}>"
+
+
+def _add_rewritten(session: tf.compat.v1.Session, graph: meta_graph_pb2.MetaGraphDef, signature: Signature) -> list[str]:
+    """Adds a second call beside the signature's own, and returns its outputs."""
+    addition = graph_pb2.GraphDef(library=Freezer(graph, session).rewritten(signature.name), versions=graph.graph_def.versions)
+    call = addition.node.add()
+    call.CopyFrom(call_node(graph, signature.name))
+    addition.library.function[-1].signature.name = call.attr["f"].func.name = f"{call.attr['f'].func.name}_cpuopt"
+    inputs = {name: session.graph.get_tensor_by_name(name if ":" in name else f"{name}:0") for name in call.input}
+    with session.graph.as_default():
+        outputs = tf.graph_util.import_graph_def(addition, inputs, [port.tensor for port in signature.outputs], "cpuopt")
+    return [output.name for output in outputs]
+
+
+def load(path: source.PathLike, signature: str = "serving_default") -> Model:
+    """Loads a SavedModel, stock or optimized, or a .keras file, with its weights frozen."""
+    with source.as_saved_model(path) as directory:
+        graph = source.serving_graph(source.read(directory))
+        ports = Signature(graph, signature)
+        session = open_session(directory, graph)
+    if call_node(graph, signature) is None:
+        return Model(session, ports)  # a TensorFlow 1 graph, which the remapper gets as any session's
+    rewrites = native.configuration["enabled"] and not source.format_version(graph)
+    with hook.paused():
+        return Model(session, ports, _add_rewritten(session, graph, ports) if rewrites else None)

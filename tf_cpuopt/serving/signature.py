@@ -1,0 +1,129 @@
+"""A signature's inputs: checking and converting what a caller passes, and making samples."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.protobuf import meta_graph_pb2
+
+from tf_cpuopt.serving import source
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    tensor: str
+    dtype: np.dtype[Any]  # object for strings
+    shape: tuple[int | None, ...] | None
+
+    @staticmethod
+    def of(name: str, info: meta_graph_pb2.TensorInfo) -> Port:
+        if not info.name:
+            raise ValueError(f"'{name}' is a sparse or ragged tensor, and only dense ones are supported")
+        shape = tf.TensorShape(info.tensor_shape)
+        return Port(name, info.name, np.dtype(tf.as_dtype(info.dtype).as_numpy_dtype), None if shape.rank is None else tuple(shape))
+
+    def __str__(self) -> str:
+        shape = "..." if self.shape is None else ", ".join("?" if size is None else str(size) for size in self.shape)
+        return f"{self.name}: {'string' if self.dtype == object else self.dtype}[{shape}]"
+
+    def accept(self, value: Any) -> np.ndarray:
+        """Raises ValueError if the value does not fit, or would change its meaning."""
+        if type(value) is not np.ndarray or value.dtype != self.dtype or self.dtype.hasobject:
+            value = self._converted(value)
+        shape = value.shape
+        if self.shape is not None and (len(shape) != len(self.shape) or any(want not in (None, have) for want, have in zip(self.shape, shape, strict=True))):
+            raise ValueError(f"has shape {list(shape)}")
+        return value  # type: ignore[no-any-return]
+
+    def _converted(self, value: Any) -> np.ndarray:
+        if self.dtype.hasobject:
+            texts = np.array(value, object)
+            if not all(isinstance(item, str | bytes) for item in texts.flat):
+                raise ValueError("holds something other than strings")
+            return texts
+        try:
+            given = np.asarray(value)
+        except ValueError:
+            raise ValueError("has rows of different lengths") from None
+        if given.dtype == self.dtype:
+            return given
+        if given.dtype.kind not in "biufV" and not given.dtype.kind == self.dtype.kind == "c":
+            raise ValueError(f"has type {'string' if given.dtype.kind in 'SU' else given.dtype}")
+        with np.errstate(all="ignore"):
+            converted = given.astype(self.dtype)
+            exact = self.dtype.kind in "biu"
+            if not (converted == given if exact else np.isfinite(converted) == np.isfinite(given)).all():
+                raise ValueError(f"has {given.dtype} values that {self.dtype} cannot hold")
+        return converted
+
+    def sample(self, rng: np.random.Generator, batch: int, size: int) -> np.ndarray:
+        """Integers are 0 or 1, which is within any vocabulary or mask."""
+        known = (None,) if self.shape is None else self.shape
+        shape = [(size if axis else batch) if length is None else length for axis, length in enumerate(known)]
+        if self.dtype.hasobject:
+            return np.array(rng.choice([b"a", b"the", b"1"], shape), object)
+        return np.asarray(rng.integers(0, 2, shape) if self.dtype.kind in "biu" else rng.standard_normal(shape)).astype(self.dtype)
+
+
+class Signature:
+    def __init__(self, graph: meta_graph_pb2.MetaGraphDef, name: str) -> None:
+        if name not in (names := source.signature_names(graph)):
+            raise ValueError(f"The model has no signature '{name}'; it has: {', '.join(names) or 'none'}")
+        definition = graph.signature_def[name]
+        order = _argument_order(graph, name)
+        self.name = name
+        self.inputs = sorted((Port.of(*item) for item in definition.inputs.items()), key=lambda port: (order.get(port.tensor, 0), port.name))
+        self.outputs = [Port.of(*item) for item in sorted(definition.outputs.items())]
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(map(str, self.inputs))}) -> {', '.join(map(str, self.outputs))}"
+
+    def bind(self, positional: Sequence[Any], named: Mapping[str, Any]) -> list[np.ndarray]:
+        if named or len(positional) != len(self.inputs) or (positional and isinstance(positional[0], Mapping)):
+            positional = self._in_order(positional, named)
+        arrays = []
+        for port, value in zip(self.inputs, positional, strict=True):
+            try:
+                arrays.append(port.accept(value))
+            except ValueError as problem:
+                raise ValueError(f"Input '{port.name}' {problem}. The signature is {self}") from None
+        return arrays
+
+    def _in_order(self, positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+        if len(positional) == 1 and isinstance(positional[0], Mapping):
+            positional, named = (), {**positional[0], **named}
+        rest = [port.name for port in self.inputs[len(positional) :]]
+        problems = [f"Unexpected input '{name}'" for name in named if name not in rest]
+        problems += [f"Missing input '{name}'" for name in rest if name not in named]
+        if len(positional) > len(self.inputs):
+            problems.append(f"Got {len(positional)} inputs")
+        if problems:
+            raise ValueError(f"{problems[0]}. The signature is {self}")
+        return [*positional, *(named[name] for name in rest)]
+
+    def sample(self, batch: int = 1, size: int = 32) -> dict[str, np.ndarray]:
+        """Random inputs. An unknown first dimension is `batch`, and any other `size`."""
+        rng = np.random.default_rng(0)
+        return {port.name: port.sample(rng, batch, size) for port in self.inputs}
+
+
+def call_node(graph: meta_graph_pb2.MetaGraphDef, name: str) -> Any:
+    """The one function call that computes a signature, or None in a TensorFlow 1 model."""
+    producers = {info.name.partition(":")[0] for info in graph.signature_def[name].outputs.values()}
+    calls = (node for node in graph.graph_def.node if {node.name} == producers and node.op.endswith("PartitionedCall"))
+    return next(calls, None) if graph.HasField("object_graph_def") else None
+
+
+def _argument_order(graph: meta_graph_pb2.MetaGraphDef, name: str) -> dict[str, int]:
+    """A signature sorts its inputs by name. The function that it wraps still has them in the author's order."""
+    if (call := call_node(graph, name)) is None:
+        return {}
+    function = next(f for f in graph.graph_def.library.function if f.signature.name == call.attr["f"].func.name)
+    fed = {argument.name: f"{tensor}:0" for argument, tensor in zip(function.signature.input_arg, call.input, strict=False)}
+    inner = next((node.input for node in function.node_def if node.op.endswith("PartitionedCall")), ())
+    return {fed[argument]: position for position, argument in enumerate(inner) if argument in fed}

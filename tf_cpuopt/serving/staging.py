@@ -1,0 +1,60 @@
+"""Makes a directory appear whole or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import fcntl
+import glob
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+@contextlib.contextmanager
+def _locked(directory: Path) -> Iterator[None]:
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _flush(directory: Path) -> None:
+    for path in (*directory.rglob("*"), directory):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _exchange(new: Path, old: Path) -> None:
+    if ctypes.CDLL(None).renameat2(_AT_FDCWD, bytes(new), _AT_FDCWD, bytes(old), _RENAME_EXCHANGE):
+        # Network file systems cannot swap, and leave a moment with nothing at the target.
+        old.rename(new.with_name("replaced"))
+        new.rename(old)
+
+
+@contextlib.contextmanager
+def staged(target: Path, overwrite: bool) -> Iterator[Path]:
+    """Yields an empty directory, which becomes `target` if the block ends without an error."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    prefix = f".{target.name}.tf_cpuopt-"
+    for leftover in target.parent.glob(f"{glob.escape(prefix)}*"):
+        with contextlib.suppress(OSError), _locked(leftover):  # only a killed run's lock is free
+            shutil.rmtree(leftover)
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=target.parent) as holder, _locked(Path(holder)):
+        directory = Path(holder) / "model"
+        directory.mkdir()
+        yield directory
+        _flush(directory)
+        if overwrite and target.exists():
+            _exchange(directory, target)
+        else:
+            directory.rename(target)

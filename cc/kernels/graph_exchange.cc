@@ -92,7 +92,7 @@ absl::Status ApplyEdits(const tf::GraphDef& edits, tf::Graph& graph) {
   for (tf::NodeDef edit : edits.node()) {
     const auto existing = nodes.find(edit.name());
     if (edit.op().empty() && existing == nodes.end()) return absl::InternalError("No node " + edit.name());
-    if (edit.op().empty() && edit.input_size()) continue;
+    if (edit.op().empty() && !edit.attr().contains("_removed")) continue;
     if (existing != nodes.end()) {
       graph.RemoveNode(existing->second);
       nodes.erase(existing);
@@ -107,7 +107,7 @@ absl::Status ApplyEdits(const tf::GraphDef& edits, tf::Graph& graph) {
     nodes[edit.name()] = node;
   }
   for (const tf::NodeDef& edit : edits.node()) {
-    if (edit.input_size()) TF_RETURN_IF_ERROR(Rewire(edit, nodes, graph));
+    if (!edit.attr().contains("_removed")) TF_RETURN_IF_ERROR(Rewire(edit, nodes, graph));
   }
   for (const tf::Node* node : graph.op_nodes()) {
     std::vector<const tf::Edge*> edges;

@@ -12,8 +12,8 @@ namespace cpuopt {
 // attribute `_foreign`. A large constant is a Placeholder with the attribute `_constant`.
 tensorflow::GraphDef Snapshot(const tensorflow::Graph& graph, absl::FunctionRef<bool(const tensorflow::Node&)> may_rewrite);
 
-// What it answers. A node with an op is added, in place of any of its name. One with only inputs is
-// rewired, and one with only a name is removed. After an error the graph is unusable.
+// What it answers. A node with an op is added, in place of any of its name. One with the attribute
+// `_removed` is removed, and any other gets the inputs that it lists. After an error the graph is unusable.
 absl::Status ApplyEdits(const tensorflow::GraphDef& edits, tensorflow::Graph& graph);
 
 }  // namespace cpuopt

@@ -79,8 +79,13 @@ absl::StatusOr<std::unique_ptr<tf::Graph>> GraphRewriter::Rewrite(const tf::Grap
     if (!MayRewrite(*node)) continue;
     if (open_convolutions && IsKerasConvolution(*node)) calls.push_back(node);
     if (!HasBodies(*node)) continue;
-    TF_ASSIGN_OR_RETURN(const bool rewritten, RewriteBodies(*node, *graph));
+    TF_ASSIGN_OR_RETURN(const bool rewritten, RewriteBodies(*node));
     changed |= rewritten;
+  }
+  // A graph may carry its own copy of the library.
+  for (const std::string& name : changed ? library_.ListFunctionNames() : std::vector<std::string>()) {
+    const tf::OpDef* known;
+    if (!graph->flib_def().LookUpOpDef(name, &known).ok()) TF_RETURN_IF_ERROR(graph->mutable_flib_def()->CopyFunctionDefFrom(name, library_));
   }
   const int first_inlined = graph->num_node_ids();
   for (tf::Node* call : calls) TF_RETURN_IF_ERROR(Inline(*call, *graph));
@@ -144,14 +149,14 @@ absl::Status GraphRewriter::Inline(tf::Node& call, tf::Graph& graph) const {
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> GraphRewriter::RewriteBodies(tf::Node& node, tf::Graph& graph) const {
+absl::StatusOr<bool> GraphRewriter::RewriteBodies(tf::Node& node) const {
   bool changed = false;
   for (auto [name, value] : std::map(node.def().attr().begin(), node.def().attr().end())) {
     std::vector<tf::NameAttrList*> functions;
     if (value.has_func()) functions.push_back(value.mutable_func());
     for (int i = 0; i < value.list().func_size(); ++i) functions.push_back(value.mutable_list()->mutable_func(i));
     for (tf::NameAttrList* function : functions) {
-      TF_ASSIGN_OR_RETURN(const bool rewritten, RewriteBody(*function, graph));
+      TF_ASSIGN_OR_RETURN(const bool rewritten, RewriteBody(*function));
       if (!rewritten) continue;
       node.ClearAttr(name);
       node.AddAttr(name, value);
@@ -161,7 +166,7 @@ absl::StatusOr<bool> GraphRewriter::RewriteBodies(tf::Node& node, tf::Graph& gra
   return changed;
 }
 
-absl::StatusOr<bool> GraphRewriter::RewriteBody(tf::NameAttrList& function, tf::Graph& graph) const {
+absl::StatusOr<bool> GraphRewriter::RewriteBody(tf::NameAttrList& function) const {
   const tf::FunctionDef* found = library_.Find(function.name());
   if (!found || !function.attr().empty()) return false;
   const tf::FunctionDef definition = *found;
@@ -172,8 +177,6 @@ absl::StatusOr<bool> GraphRewriter::RewriteBody(tf::NameAttrList& function, tf::
 
   TF_ASSIGN_OR_RETURN(const tf::FunctionDef copy, WithBody(definition, *rewritten, library_.UniqueFunctionName(function.name() + "_cpuopt_")));
   TF_RETURN_IF_ERROR(library_.AddFunctionDef(copy));
-  TF_RETURN_IF_ERROR(graph.mutable_flib_def()->AddLibrary(library_.ReachableDefinitions(copy)));
-  TF_RETURN_IF_ERROR(graph.mutable_flib_def()->AddFunctionDef(copy));
   function.set_name(copy.signature().name());
   return true;
 }

@@ -25,8 +25,8 @@ class GraphRewriter {
  private:
   bool MayRewrite(const tensorflow::Node& node) const;
   absl::StatusOr<std::unique_ptr<tensorflow::Graph>> Rewrite(const tensorflow::Graph& graph, bool is_body, bool open_convolutions) const;
-  absl::StatusOr<bool> RewriteBodies(tensorflow::Node& node, tensorflow::Graph& graph) const;
-  absl::StatusOr<bool> RewriteBody(tensorflow::NameAttrList& function, tensorflow::Graph& graph) const;
+  absl::StatusOr<bool> RewriteBodies(tensorflow::Node& node) const;
+  absl::StatusOr<bool> RewriteBody(tensorflow::NameAttrList& function) const;
   absl::Status Inline(tensorflow::Node& call, tensorflow::Graph& graph) const;
 
   tensorflow::FunctionLibraryDefinition& library_;

@@ -18,6 +18,7 @@ struct Operator {
   const char* op;
   Planner* plan;
   int shape_input = -1;  // the input whose values, a shape, belong to the problem
+  bool has_own_kernel = false;
 };
 
 inline constexpr Operator kOperators[] = {
@@ -40,6 +41,7 @@ inline constexpr Operator kOperators[] = {
     {"CpuoptReduce", PlanReduce},
     {"CpuoptSoftmax", PlanSoftmax},
     {"CpuoptTranspose", PlanTranspose},
+    {"CpuoptUpdate", PlanElementwise, -1, true},
 };
 
 inline const Operator& OperatorNamed(std::string_view op) {

@@ -120,8 +120,18 @@ CPUOPT_OP("CpuoptTranspose")
 CPUOPT_OP("CpuoptElementwise")
     .Input("inputs: Tin").Output("outputs: Tout")
     .Attr("Tin: list({float, double, int32, int64, bool})").Attr("Tout: list({float, double, int32, int64, bool})")
-    .Attr("program: list(string)").Attr("results: list(int)")
+    .Attr("program: list(string)").Attr("results: list(int)").Attr("reductions: list(string) = []")
     .SetShapeFn(ElementwiseShape);
+
+CPUOPT_OP("CpuoptUpdate")
+    .Input("variables: count * resource").Input("inputs: Tin")
+    .Attr("count: int >= 1").Attr("Tin: list({float, double, int32, int64, bool}) >= 0")
+    .Attr("program: list(string)").Attr("results: list(int)").Attr("assigned: list(int)")
+    .SetShapeFn(tensorflow::shape_inference::NoOutputs);
+
+REGISTER_OP("CpuoptReadWeight")
+    .Input("resource: resource").Output("value: float")
+    .SetShapeFn(VariableShape);
 // clang-format on
 
 }  // namespace cpuopt

@@ -144,6 +144,16 @@ absl::Status Evaluate(InferenceContext* c, std::vector<ShapeHandle>* values) {
   return absl::OkStatus();
 }
 
+ShapeHandle Reduced(InferenceContext* c, ShapeHandle shape, const Ints& axes, bool keep_dims) {
+  if (!c->RankKnown(shape)) return shape;
+  std::vector<DimensionHandle> dims;
+  for (int axis = 0, rank = c->Rank(shape); axis < rank; ++axis) {
+    const bool reduced = absl::c_linear_search(axes, axis) || absl::c_linear_search(axes, axis - rank);
+    if (!reduced || keep_dims) dims.push_back(reduced ? c->MakeDim(1) : c->Dim(shape, axis));
+  }
+  return c->MakeShape(dims);
+}
+
 }  // namespace
 
 absl::Status FirstInputShape(InferenceContext* c) { return Finish(c, c->input(0)); }
@@ -246,24 +256,27 @@ absl::Status ElementwiseShape(InferenceContext* c) {
   for (int input = 0; input < c->num_inputs(); ++input) values.push_back(c->input(input));
   TF_RETURN_IF_ERROR(Evaluate(c, &values));
   const Ints results = Attr<Ints>(c, "results");
+  const Strings reductions = Attr<Strings>(c, "reductions");
   for (int output = 0; output < c->num_outputs(); ++output) {
     if (int(results.size()) != c->num_outputs() || size_t(results[output]) >= values.size()) {
       return absl::InvalidArgumentError("results must name one value of the program for each output");
     }
-    c->set_output(output, values[results[output]]);
+    const Strings words = absl::StrSplit(size_t(output) < reductions.size() ? reductions[output] : "", ' ');
+    Ints axes;
+    for (size_t i = 1; i < words.size(); ++i) axes.push_back(std::atoi(words[i].c_str()));
+    c->set_output(output, Reduced(c, values[results[output]], axes, absl::EndsWith(words[0], ":keep")));
   }
   return absl::OkStatus();
 }
 
 absl::Status ReduceShape(InferenceContext* c) {
-  if (!c->RankKnown(c->input(0))) return UnknownShape(c);
-  const Ints axes = Attr<Ints>(c, "axes");
-  std::vector<DimensionHandle> dims;
-  for (int axis = 0, rank = c->Rank(c->input(0)); axis < rank; ++axis) {
-    const bool reduced = absl::c_linear_search(axes, axis) || absl::c_linear_search(axes, axis - rank);
-    if (!reduced || Attr<bool>(c, "keep_dims")) dims.push_back(reduced ? c->MakeDim(1) : c->Dim(c->input(0), axis));
-  }
-  c->set_output(0, c->MakeShape(dims));
+  c->set_output(0, Reduced(c, c->input(0), Attr<Ints>(c, "axes"), Attr<bool>(c, "keep_dims")));
+  return absl::OkStatus();
+}
+
+absl::Status VariableShape(InferenceContext* c) {
+  const auto* known = c->input_handle_shapes_and_types(0);
+  c->set_output(0, known && !known->empty() ? known->front().shape : c->UnknownShape());
   return absl::OkStatus();
 }
 

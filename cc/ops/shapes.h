@@ -8,6 +8,6 @@ namespace cpuopt {
 using ShapeFunction = absl::Status(tensorflow::shape_inference::InferenceContext*);
 
 ShapeFunction AssembleShape, AttentionShape, ConvShape, ConvTransposeShape, EinsumShape, ElementwiseShape,
-    FirstInputShape, MatMulShape, PoolShape, GatherShape, SecondInputAsShape, ProjectionsShape, ReduceShape, TransposeShape;
+    FirstInputShape, MatMulShape, PoolShape, GatherShape, SecondInputAsShape, ProjectionsShape, ReduceShape, TransposeShape, VariableShape;
 
 }  // namespace cpuopt

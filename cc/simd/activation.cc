@@ -38,15 +38,17 @@ HWY_INLINE Vec Mish(Vec x, Vec) {
   return hn::Mul(x, hn::Div(n, hn::Add(n, Splat(2))));
 }
 
-// The normal distribution's tail is exp(-x^2 / 2) t P(t), where t = 1 / (1 + 0.3 |x|). P is a minimax fit
-// with a relative error of 1.2e-7, so the result keeps its digits where it is tiny.
-HWY_INLINE Vec GeluExact(Vec x, Vec) {
+// The normal distribution's mass below x. Its tail is exp(-x^2 / 2) t P(t), where t = 1 / (1 + 0.3 |x|). P is
+// a minimax fit with a relative error of 1.2e-7, so the result keeps its digits where it is tiny.
+HWY_INLINE Vec NormalBelow(Vec x) {
   const Vec t = hn::Div(Splat(1), hn::MulAdd(hn::Abs(x), Splat(0.3f), Splat(1)));
   const Vec p = Polynomial(t, 0.119623264f, 0.120845515f, 0.0993472144f, 0.130416181f, -0.0571669024f,
                            0.210117957f, -0.159378102f, 0.0361948179f);
   const Vec tail = hn::Mul(hn::Mul(t, p), HWY_NAMESPACE::Exp(hn::Mul(hn::Mul(x, Splat(-0.5f)), x)));
-  return hn::Mul(x, hn::IfThenElse(hn::Lt(x, Splat(0)), tail, hn::Sub(Splat(1), tail)));
+  return hn::IfThenElse(hn::Lt(x, Splat(0)), tail, hn::Sub(Splat(1), tail));
 }
+HWY_INLINE Vec GeluExact(Vec x, Vec) { return hn::Mul(x, NormalBelow(x)); }
+HWY_INLINE Vec Erfc(Vec x, Vec) { return hn::Mul(Splat(2), NormalBelow(hn::Mul(x, Splat(-1.41421356f)))); }
 
 // (1 + tanh(u)) / 2 = sigmoid(2 u).
 HWY_INLINE Vec GeluApproximate(Vec x, Vec) {

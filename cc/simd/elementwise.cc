@@ -48,6 +48,15 @@ template <class From, class To> To Cast(From a) { return std::is_same_v<To, Bool
 inline float Sqrt(float a) { return std::sqrt(a); }
 inline float Rsqrt(float a) { return 1 / std::sqrt(a); }
 inline float Reciprocal(float a) { return 1 / a; }
+inline float DivNoNan(float a, float b) { return b == 0 ? 0 : a / b; }
+inline float ReluGrad(float gradient, float x) { return gradient * (x > 0 ? 1.0f : 0.0f); }
+inline float Relu6Grad(float gradient, float x) { return gradient * ((x > 0) & (x < 6) ? 1.0f : 0.0f); }
+inline float EluGrad(float gradient, float y) { return y < 0 ? (y + 1) * gradient : gradient; }
+inline float SigmoidGrad(float y, float gradient) { return gradient * y * (1 - y); }
+inline float TanhGrad(float y, float gradient) { return gradient * (1 - y * y); }
+inline float SqrtGrad(float y, float gradient) { return 0.5f * gradient / y; }
+inline float RsqrtGrad(float y, float gradient) { return -0.5f * (gradient * y) * (y * y); }
+inline float ReciprocalGrad(float y, float gradient) { return -gradient * y * y; }
 inline Bool LogicalAnd(Bool a, Bool b) { return a & b; }
 inline Bool LogicalOr(Bool a, Bool b) { return a | b; }
 inline Bool LogicalNot(Bool a) { return a ^ 1; }
@@ -101,7 +110,7 @@ void AddLoopsOf(std::vector<Entry>& table) {
 template <class... Types>
 std::vector<Entry> AllLoops() {
   std::vector<Entry> table = {CPUOPT_LOOP(Sqrt),       CPUOPT_LOOP(Rsqrt),     CPUOPT_LOOP(Reciprocal),
-                              CPUOPT_LOOP(LogicalAnd), CPUOPT_LOOP(LogicalOr), CPUOPT_LOOP(LogicalNot)};
+                              CPUOPT_LOOP(LogicalAnd), CPUOPT_LOOP(LogicalOr), CPUOPT_LOOP(LogicalNot), CPUOPT_LOOP(DivNoNan), CPUOPT_LOOP(ReluGrad), CPUOPT_LOOP(Relu6Grad), CPUOPT_LOOP(EluGrad), CPUOPT_LOOP(SigmoidGrad), CPUOPT_LOOP(TanhGrad), CPUOPT_LOOP(SqrtGrad), CPUOPT_LOOP(RsqrtGrad), CPUOPT_LOOP(ReciprocalGrad)};
   (AddLoopsOf<Types, Types...>(table), ...);
   return table;
 }
@@ -114,7 +123,16 @@ void RunActivation(const void* const* operands, void* out, int64_t count, Activa
   simd::Activate(activation, static_cast<const float*>(operands[0]), static_cast<float*>(out), &start, 1, count);
 }
 
+void RunLeakyReluGrad(const void* const* operands, void* out, int64_t count, Activation activation) {
+  const float *gradient = static_cast<const float*>(operands[0]), *x = static_cast<const float*>(operands[1]);
+#pragma GCC ivdep
+  for (int64_t i = 0; i < count; ++i) static_cast<float*>(out)[i] = gradient[i] * (x[i] > 0 ? 1 : activation.alpha);
+}
+
 std::optional<Loop> FindLoop(std::string_view name, absl::Span<const DataType> operands, float alpha) {
+  if (name == "LeakyReluGrad" && operands == std::vector(2, DataType::kFloat32)) {
+    return Loop{RunLeakyReluGrad, DataType::kFloat32, {.alpha = alpha}};
+  }
   static const auto& table = *new std::vector(AllLoops<float, double, int32_t, int64_t, Bool>());
   if (auto kind = ActivationNamed(name); kind && operands.size() == 1 && operands[0] == DataType::kFloat32) {
     return Loop{RunActivation, DataType::kFloat32, {*kind, alpha}};

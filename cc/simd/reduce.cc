@@ -68,6 +68,22 @@ void ReduceColumns(Reduction reduction, const float* in, int64_t rows, int64_t s
   WithReducer(reduction, [=](auto reducer) HWY_ATTR { reducer.Columns(in, rows, step, columns, out); });
 }
 
+void AddToSums(const float* in, int64_t rows, int64_t columns, float* sums, int64_t row_step, int64_t column_step) {
+  using Sum = Reducer<Reduction::kSum>;
+  const int64_t together = row_step ? 1 : rows;
+  for (int64_t row = 0; row < rows; row += together, in += together * columns, sums += row_step) {
+    if (column_step == 0) {
+      float total;
+      Sum::Rows(in, 1, together * columns, &total);
+      *sums += total;
+      continue;
+    }
+    int64_t j = 0;
+    for (; j + Lanes() <= columns; j += Lanes()) Store(hn::Add(Load(sums + j), Sum::Along(in + j, together, columns, Lanes())), sums + j);
+    if (const int64_t rest = columns - j) Store(hn::Add(Load(sums + j, rest), Sum::Along(in + j, together, columns, rest)), sums + j, rest);
+  }
+}
+
 void ReduceRows(Reduction reduction, const float* in, int64_t rows, int64_t length, float* out) {
   WithReducer(reduction, [=](auto reducer) HWY_ATTR { reducer.Rows(in, rows, length, out); });
 }
@@ -80,6 +96,11 @@ namespace cpuopt::simd {
 
 HWY_EXPORT(ReduceColumns);
 HWY_EXPORT(ReduceRows);
+HWY_EXPORT(AddToSums);
+
+void AddToSums(const float* in, int64_t rows, int64_t columns, float* sums, int64_t row_step, int64_t column_step) {
+  HWY_DYNAMIC_DISPATCH(AddToSums)(in, rows, columns, sums, row_step, column_step);
+}
 
 void ReduceColumns(Reduction reduction, const float* in, int64_t rows, int64_t step, int64_t columns, float* out) {
   HWY_DYNAMIC_DISPATCH(ReduceColumns)(reduction, in, rows, step, columns, out);

@@ -14,60 +14,57 @@ HWY_BEFORE_NAMESPACE();
 namespace cpuopt::simd::HWY_NAMESPACE {
 
 constexpr size_t kMostPixels = 8;
-constexpr size_t kMostVectors = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 1 : 2;
 
-template <size_t kVectors, size_t... I, class... V>
+// With the taps and the stride known, neighbouring outputs share their loads. Zero stands for unknown.
+template <int kTaps, int kStride, size_t... I, class... V>
 HWY_INLINE void DepthwiseInto(const WindowRow& row, const float* const* pixels, const float* filter,
-                              const Epilogue& e, const TileLayout<kVectors> tile, float* out,
+                              const Epilogue& e, const TileLayout<1> tile, float* out,
                               std::index_sequence<I...> indices, V... sums) {
-  const int64_t stride = row.stride;
+  const int64_t taps = kTaps ? kTaps : row.taps, stride = kTaps ? kStride : row.stride, dilation = kTaps ? 1 : row.dilation;
   for (int64_t r = 0; r < row.tap_rows; ++r, pixels += row.pitch) {
-    for (int64_t t = 0; t < row.taps; ++t, filter += row.channels) {
-      const float* const* tap = pixels + t * row.dilation;
-      ((sums = hn::MulAdd(tile.PerColumn(tap[I / kVectors * stride], I), tile.PerColumn(filter, I), sums)), ...);
+    HWY_UNROLL(7)
+    for (int64_t t = 0; t < taps; ++t, filter += row.channels) {
+      ((sums = hn::MulAdd(tile.PerColumn(pixels[t * dilation + I * stride], 0), tile.PerColumn(filter, 0), sums)), ...);
     }
   }
   FinishTile(e, tile, out, indices, sums...);
 }
 
-template <size_t kVectors, size_t... I>
-HWY_INLINE void DepthwiseTile(const WindowRow& row, const float* const* pixels, const float* filter,
-                              const Epilogue& e, const TileLayout<kVectors> tile, float* out,
-                              std::index_sequence<I...> indices) {
-  DepthwiseInto(row, pixels, filter, e, tile, out, indices, ZeroFor<I>()...);
-}
-
-template <size_t kPixels>
-void DepthwiseStrip(const WindowRow& window, const float* const* pixels, const float* filter,
-                    const Epilogue& epilogue, float* out, const int64_t* offsets) {
-  const WindowRow row = window;
-  const Epilogue e = epilogue;
-  const int64_t lanes = Lanes(), wide = kMostVectors * lanes;
-  constexpr std::make_index_sequence<kPixels * kMostVectors> kWide;
-  constexpr std::make_index_sequence<kPixels> kNarrow;
+template <int kTaps, int kStride, size_t... I>
+HWY_INLINE void DepthwiseChannels(const WindowRow row, const float* const* pixels, const float* filter, const Epilogue e,
+                                  float* out, const int64_t* offsets, std::index_sequence<I...> indices) {
   int64_t c = 0;
-  for (; c + wide <= row.channels; c += wide) {
-    DepthwiseTile<kMostVectors>(row, pixels, filter, e, {offsets, c, lanes}, out, kWide);
+  for (; c + Lanes() <= row.channels; c += Lanes()) {
+    DepthwiseInto<kTaps, kStride>(row, pixels, filter, e, {offsets, c, Lanes()}, out, indices, ZeroFor<I>()...);
   }
-  if (c + lanes <= row.channels) {
-    DepthwiseTile<1>(row, pixels, filter, e, {offsets, c, lanes}, out, kNarrow);
-    c += lanes;
+  if (c < row.channels) {
+    DepthwiseInto<kTaps, kStride>(row, pixels, filter, e, {offsets, c, row.channels - c}, out, indices, ZeroFor<I>()...);
   }
-  if (c < row.channels) DepthwiseTile<1>(row, pixels, filter, e, {offsets, c, row.channels - c}, out, kNarrow);
-  FinishRows(e, out, offsets, kPixels, row.channels);
+  FinishRows(e, out, offsets, sizeof...(I), row.channels);
 }
 
-template <size_t... I>
-constexpr auto StripTable(std::index_sequence<I...>) {
-  return std::array{&DepthwiseStrip<I + 1>...};
+template <int kTaps, int kStride, size_t kPixels>
+void DepthwiseStrip(const WindowRow& row, const float* const* pixels, const float* filter, const Epilogue& epilogue,
+                    float* out, const int64_t* offsets) {
+  DepthwiseChannels<kTaps, kStride>(row, pixels, filter, epilogue, out, offsets, std::make_index_sequence<kPixels>());
 }
+
+// By the number of pixels, less one. Short strips are rare, and take the general form.
+template <int kTaps, int kStride, size_t... I>
+constexpr auto StripTable(std::index_sequence<I...>) {
+  return std::array{&DepthwiseStrip<I < 5 ? 0 : kTaps, I < 5 ? 0 : kStride, I + 1>...};
+}
+
+template <int kTaps, int kStride>
+constexpr auto kStrips = StripTable<kTaps, kStride>(std::make_index_sequence<kMostPixels>());
 
 void Depthwise(const WindowRow& row, const float* filter, const Epilogue& epilogue, float* out,
                const int64_t* out_pixels) {
-  static constexpr auto kStrips = StripTable(std::make_index_sequence<kMostPixels>());
+  auto is = [&](int taps, int stride) { return row.taps == taps && row.stride == stride && row.dilation == 1; };
+  const auto& table = is(3, 1) ? kStrips<3, 1> : is(3, 2) ? kStrips<3, 2> : is(5, 1) ? kStrips<5, 1> : is(7, 1) ? kStrips<7, 1> : kStrips<0, 0>;
   const EvenTiles strips(row.outputs, kMostPixels);
   for (int64_t strip = 0, i = 0; strip < strips.count; i += strips.Height(strip++)) {
-    kStrips[strips.Height(strip) - 1](row, row.pixels + i * row.stride, filter, epilogue, out, out_pixels + i);
+    table[strips.Height(strip) - 1](row, row.pixels + i * row.stride, filter, epilogue, out, out_pixels + i);
   }
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -39,6 +40,16 @@ def _range(attrs: dict[str, Any], *bounds: Any) -> Any:
     return list(range(*(bound.item() for bound in bounds))[: _MOST_ELEMENTS + 1])
 
 
+def _stitch(attrs: dict[str, Any], *parts: Any) -> Any:
+    count = attrs["N"]
+    items = {i: item for indices, data in zip(parts[:count], parts[count:], strict=True) for i, item in zip(indices.flat, data.flat, strict=True)}
+    return np.array([items[index] for index in range(len(items))], object)
+
+
+def _fill(attrs: dict[str, Any], shape: Any, item: Any) -> Any:
+    return np.full(shape.tolist(), item, item.dtype) if product(shape.tolist()) <= _MOST_ELEMENTS else None  # type: ignore[operator]
+
+
 def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda attrs, *operands: function(*operands)
 
@@ -63,13 +74,18 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "StridedSlice": _strided_slice,
     "GatherV2": _gather,
     "Range": _range,
+    "InvertPermutation": _plain(lambda perm: [perm.tolist().index(axis) for axis in range(len(perm))]),
+    "DynamicStitch": _stitch,
+    "Fill": _fill,
 }
 
 
 def _evaluate(node: Node) -> Any:
     if node.op == "Const":
         shape = static(node.output.shape)
-        return None if shape is None or np.prod(shape) > _MOST_ELEMENTS else tf.make_ndarray(node.attrs["value"])
+        if shape is None or math.prod(shape) > _MOST_ELEMENTS:
+            return None
+        return node.attrs["value"] if node.source is None else tf.make_ndarray(node.attrs["value"])
     if node.op in ("Shape", "Size", "Rank"):
         sizes = node.inputs[0].shape
         return None if sizes is None else {"Shape": sizes, "Size": product(sizes), "Rank": len(sizes)}[node.op]
@@ -96,5 +112,5 @@ def content_of(node: Node) -> np.ndarray | None:
                 unknown = any(isinstance(item, Unknown) for item in np.ravel(result))
                 return None if unknown else np.asarray(result).astype(_NUMPY[dtype])
         return np.array([_integer(item, dtype) for item in np.ravel(result)], object).reshape(np.shape(result))
-    except (TypeError, ValueError, IndexError, ArithmeticError):
+    except (TypeError, ValueError, LookupError, ArithmeticError):
         return None  # a sum of unknown sizes, or a mistake that TensorFlow will report

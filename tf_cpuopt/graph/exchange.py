@@ -40,7 +40,7 @@ def edits(graph: Graph) -> graph_pb2.GraphDef:
     if not any(node.is_ours and node.source is None for node in graph.nodes):
         return result
     for name in sorted(graph.original_names - {node.name for node in graph.nodes}):
-        result.node.add(name=name)
+        result.node.add(name=name).attr["_removed"].b = True
     for node in graph.nodes:
         inputs = [*map(repr, node.inputs), *(f"^{control.name}" for control in node.controls)]
         if node.source is None:

@@ -164,6 +164,20 @@ class Graph:
                 pending += [value.node for value in node.inputs]
         return removed
 
+    def gates(self, order: Sequence[Node]) -> dict[Node, frozenset[object]]:
+        """For each node, the branches that must be taken for it to run. Nodes with equal gates run together."""
+        gates: dict[Node, frozenset[object]] = {}
+        for node in order:
+            parts = [gates.get(control, frozenset()) for control in node.controls]
+            for value in node.inputs:
+                taken = {(value.node.inputs[1], value.index)} if "Switch" in value.node.op else set()
+                parts.append(gates[value.node] | taken if value.node in gates else frozenset())
+            if node.op.endswith("Merge") and not any(v.node.op.endswith("NextIteration") for v in node.inputs):
+                gates[node] = frozenset.intersection(*parts)
+            else:
+                gates[node] = frozenset().union(*parts)
+        return gates
+
     def in_order(self) -> list[Node]:
         """Producers first. The edges that close a loop do not count."""
         order: list[Node] = []

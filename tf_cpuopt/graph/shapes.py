@@ -15,11 +15,12 @@ _Partial = Sequence[Size | None] | None
 
 BROADCASTING = frozenset(
     "Add AddV2 Sub Mul RealDiv Maximum Minimum SquaredDifference Less LessEqual Greater GreaterEqual "
-    "LogicalAnd LogicalOr SelectV2".split()
+    "LogicalAnd LogicalOr SelectV2 DivNoNan".split()
 )
+_ALSO_BROADCASTING = frozenset("Pow MulNoNan Xlogy Xdivy Div FloorDiv FloorMod".split())
 
 
-def _broadcast(shapes: Sequence[Shape | None]) -> _Partial:
+def broadcast(shapes: Sequence[Shape | None]) -> _Partial:
     if None in shapes:
         return None
     result = []
@@ -46,21 +47,29 @@ def _reshape(node: Node) -> _Partial:
 
 
 def _tile(node: Node) -> _Partial:
-    source, multiples = node.inputs[0].shape, node.inputs[1].ints
-    if source is None or multiples is None or len(source) != len(multiples) or min(multiples, default=0) < 0:
+    source, multiples = node.inputs[0].shape, _requested(node, 1)
+    if source is None or multiples is None or len(source) != len(multiples) or any(isinstance(m, int) and m < 0 for m in multiples):
         return None
     return [size * multiple for size, multiple in zip(source, multiples, strict=True)]
 
 
 def _batch_matmul(node: Node) -> _Partial:
-    batch = _broadcast([value.shape and value.shape[:-2] for value in node.inputs])
+    batch = broadcast([value.shape and value.shape[:-2] for value in node.inputs])
     return None if batch is None else [*batch, None, None]
 
 
+def _transpose(node: Node) -> _Partial:
+    source, perm = node.inputs[0].shape, node.inputs[1].ints
+    if source is None or perm is None or sorted(perm) != list(range(len(source))):
+        return None
+    return [source[axis] for axis in perm]
+
+
 _RULES: dict[str, Callable[[Node], _Partial]] = {
-    **dict.fromkeys(BROADCASTING, lambda node: _broadcast([value.shape for value in node.inputs])),
+    **dict.fromkeys(BROADCASTING | _ALSO_BROADCASTING, lambda node: broadcast([value.shape for value in node.inputs])),
     "Reshape": _reshape,
     "Tile": _tile,
+    "Transpose": _transpose,
     "Fill": lambda node: _requested(node, 0),
     "BroadcastTo": lambda node: _requested(node, 1),
     "BatchMatMulV2": _batch_matmul,

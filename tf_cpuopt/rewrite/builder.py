@@ -34,7 +34,8 @@ class Builder:
         node.attrs = {**attributes.defaults(op), **attrs}
         node.inputs = list(inputs)
         node.outputs = [Value(node, index, dtype, shape) for index, (dtype, shape) in enumerate(like)]
-        node.output.content = content_of(node) if op != "Const" else None
+        if node.outputs and op != "Const":
+            node.output.content = content_of(node)
         self.made.append(node)
         return node
 
@@ -49,7 +50,7 @@ class Builder:
         array = np.asarray(content, tf.as_dtype(dtype).as_numpy_dtype)
         value = self.op("Const", [], array.shape, dtype, value=array)
         value.node.attrs["dtype"] = dtype
-        value.content = array if dtype == FLOAT else array.astype(object)
+        value.content = content_of(value.node)
         return value
 
     def reshape(self, x: Value, shape: tuple[int, ...]) -> Value:
@@ -111,7 +112,7 @@ class Builder:
             elif graph.has_loops:
                 # Only an edge puts a node inside a loop.
                 sources = (v.node for reader in made for v in reader.inputs if v.node not in made)
-                graph.add_controls(node, [next(sources)])
+                graph.add_controls(node, [next(sources, None) or self.root.predecessors()[0]])
         return [node for node in made if not (node.op == "Identity" and bypass(graph, node))]
 
 

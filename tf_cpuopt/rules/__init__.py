@@ -4,35 +4,25 @@ from __future__ import annotations
 
 from tf_cpuopt.rewrite.driver import Pass, Sweep
 from tf_cpuopt.rules import (
-    activations,
-    attention,
-    batch_norm,
-    chain,
-    conv,
-    elementwise,
-    epilogue,
-    gather,
-    image,
-    layout,
-    matmul,
-    norm,
-    pool,
-    projections,
-    reduce,
-    simplify,
-    stock_fused,
-    weights,
+    activations, attention, backward, batch_norm, chain, conv, elementwise, epilogue, gather, image, layout, matmul, measurements,
+    norm, pool, program, projections, reduce, simplify, stock_fused, training_batch_norm, updates, weights,
 )
 
-_LOWER = [*stock_fused.RULES, *matmul.LOWER, *conv.LOWER, *pool.LOWER, *reduce.RULES, *gather.RULES, *layout.LOWER]
+_LOWER = [*stock_fused.RULES, *matmul.LOWER, *conv.LOWER, *pool.LOWER, *reduce.RULES, *gather.RULES, *layout.LOWER, *backward.LOWER]
+_RECOGNIZE = [*norm.RECOGNIZE, *batch_norm.RULES, *activations.RULES]
+_FOLD = [*backward.FOLD, *layout.SINK, *image.RULES, *matmul.FOLD, *conv.FOLD, *pool.FOLD, *norm.FOLD, *epilogue.RULES]
 
 PHASES: list[Sweep | Pass] = [
     simplify.identities,
+    backward.implied_controls,
+    measurements.shapes_from_inputs,
     Sweep([*simplify.RULES, *_LOWER]),
-    Sweep([*norm.RECOGNIZE, *batch_norm.RULES, *activations.RULES], consumers_first=True),
-    Sweep([*simplify.RULES, *layout.SINK, *image.RULES, *matmul.FOLD, *conv.FOLD, *pool.FOLD, *norm.FOLD, *epilogue.RULES]),
+    Sweep(_RECOGNIZE, consumers_first=True),
+    training_batch_norm.training_batch_norm,
+    Sweep([*simplify.RULES, *_FOLD]),
     Sweep(attention.RULES),
     projections.projections,
+    updates.updates,
     elementwise.elementwise,
     weights.constant_weights,
     chain.chains,
@@ -40,6 +30,5 @@ PHASES: list[Sweep | Pass] = [
 
 # A graph with none of these ops never reaches Python.
 WORTH_A_LOOK = sorted(
-    {op for rule in [*_LOWER, *batch_norm.RULES, *activations.RULES] for op in rule.pattern.root_ops()}
-    | {*elementwise.OPERATIONS, *epilogue.FUSED}
+    {op for rule in [*_LOWER, *_RECOGNIZE] for op in rule.pattern.root_ops()} - {"Reshape"} | {*program.OPERATIONS, *epilogue.FUSED}
 )

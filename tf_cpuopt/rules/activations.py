@@ -53,6 +53,7 @@ ACTIVATIONS = [
     Activation("Sigmoid", op.Sigmoid(x), tf.sigmoid),
     Activation("Tanh", op.Tanh(x), tf.tanh),
     Activation("Exp", op.Exp(x), tf.exp),
+    Activation("Erfc", op.Erfc(x), tf.math.erfc),
 ]
 
 

@@ -17,6 +17,8 @@ _OTHERS = ("CpuoptPool", "CpuoptElementwise", "CpuoptEpilogue", "CpuoptGroupNorm
 def _is_stage(node: Node) -> bool:
     if node.op not in _MULTIPLY + _OTHERS or node.foreign or node.attrs["algorithm"] or len(node.outputs) > 1:
         return False
+    if node.attrs.get("reductions"):
+        return False
     weights = node.attrs.get("parts", 1)
     fixed = node.op not in _MULTIPLY or weights in node.attrs["constant_inputs"]
     return fixed and (node.output.rank or 0) >= 2 and all(v.dtype == FLOAT for v in (*node.inputs, node.output))

@@ -100,9 +100,8 @@ def fuse_bias(b: Builder, y: Value, operand: Value) -> Value:
     return _extend(b, y, [Step("BiasAdd", [operand])])
 
 
-@rule(_y + _operand | op.AddN(_y, _operand, N=2) | op.AddN(_operand, _y, N=2))
+@rule(_y + _operand)
 def fuse_add(b: Builder, y: Value, operand: Value) -> Value:
-    require(b.root.op != "AddN" or (y.shape is not None and y.shape == operand.shape))
     return _extend(b, y, [Step("Add", [operand])])
 
 

@@ -12,6 +12,7 @@ from tf_cpuopt.graph.sizes import is_broadcast_to, static
 from tf_cpuopt.rewrite.builder import Builder, inverse, permuted
 from tf_cpuopt.rewrite.pattern import ANY, Name, names, one_of, op
 from tf_cpuopt.rewrite.rule import known, require, rule
+from tf_cpuopt.rules.program import is_elementwise
 
 x, perm, bias, paddings = names("x", "perm", "bias", "paddings")
 
@@ -74,12 +75,12 @@ def _sunk(b: Builder, perm: tuple[int, ...], inputs: Sequence[Value], **changes:
     return b.transpose(b.like(b.root, inputs, permuted(b.shape, inverse(perm)), **changes), perm)
 
 
-_elementwise = one_of(*BROADCASTING, "Neg", "Abs", "Square", "Sqrt", "Rsqrt", "Reciprocal", "AddN")
+_elementwise = one_of(*BROADCASTING, "Neg", "Abs", "Square", "Sqrt", "Rsqrt", "Reciprocal", "CpuoptElementwise")
 
 
 @rule(_elementwise(_transposed) | _elementwise(ANY, _transposed))
 def sink_through_elementwise(b: Builder, x: Value, perm: tuple[int, ...]) -> Value:
-    require(not is_broadcast_to(permuted(x.shape, perm), b.shape))
+    require(not is_broadcast_to(permuted(x.shape, perm), b.shape) and is_elementwise(b.root))
     return _sunk(b, perm, [_untransposed(b, operand, perm) for operand in b.root.inputs])
 
 

@@ -113,5 +113,21 @@ def split_columns(b: Builder, y: Value, left: Value, right: Value, equation: str
     return b.like(y.node, inputs, b.shape, equation=str(after), fused_ops=fused_ops)
 
 
+@rule(op.CpuoptReduce(op.CpuoptEinsum(left, right, equation=equation, fused_ops=()).named("y"), reduction="Sum", axes=Name("axes")))
+def sum_of_einsum(b: Builder, y: Value, left: Value, right: Value, equation: str, axes: tuple[int, ...]) -> Value:
+    """The gradient of a weight that a batch of matrices shares."""
+    before = _explicit(equation)
+    require(all(0 <= axis < len(before.output) - 1 for axis in axes))
+    summed = "".join(before.output[axis] for axis in axes)
+    for label in summed:
+        require(label in before.left and label in before.right)
+        require(known(left.shape)[before.left.index(label)] == known(right.shape)[before.right.index(label)])
+    kept = before._replace(output="".join(label for label in before.output if label not in summed))
+    after = str(kept).translate(str.maketrans(summed, before.unused_letters(len(summed))))
+    sizes = tuple(size for axis, size in enumerate(known(y.shape)) if axis not in axes)
+    result = b.like(y.node, [left, right], sizes, equation=after)
+    return result if sizes == b.shape else b.reshape(result, known(static(b.shape)))
+
+
 LOWER = [matmul, batch_matmul, contraction]
-FOLD = [einsum_of_transpose, transpose_of_einsum, tensordot, split_columns]
+FOLD = [einsum_of_transpose, transpose_of_einsum, tensordot, split_columns, sum_of_einsum]

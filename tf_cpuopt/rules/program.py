@@ -17,10 +17,11 @@ _SAME_NAME = "Add Sub Mul Maximum Minimum SquaredDifference Square Neg Abs Less 
 # A stock op's name in a program, and the types that its last input may have.
 OPERATIONS: dict[str, tuple[str, set[int]]] = {
     **{name: (name, _NUMBERS) for name in _SAME_NAME.split()},
-    **{name: (name, {FLOAT}) for name in ("Sqrt", "Rsqrt", "Reciprocal")},
+    **{name: (name, {FLOAT}) for name in ("Sqrt", "Rsqrt", "Reciprocal", "DivNoNan")},
     **{name: (name, {BOOL}) for name in ("LogicalAnd", "LogicalOr", "LogicalNot")},
     **{name: (name, _ALL) for name in ("Equal", "NotEqual", "Cast")},
     "AddV2": ("Add", _NUMBERS),
+    "BiasAdd": ("Add", {FLOAT}),
     "RealDiv": ("Div", _REAL),
     "Div": ("Div", _REAL),
     "SelectV2": ("Select", _ALL),
@@ -30,20 +31,25 @@ OPERATIONS: dict[str, tuple[str, set[int]]] = {
 def is_elementwise(node: Node) -> bool:
     if node.foreign:
         return False
+    if node.op == "CpuoptElementwise":
+        return len(node.outputs) == 1 and not node.attrs["reductions"] and node.attrs["results"] == (len(node.inputs) + len(node.attrs["program"]) - 1,)
     if node.op == "CpuoptEpilogue":
         return all(name not in ("FusedBatchNorm", "BiasAdd") for name in node.attrs["fused_ops"]) and bool(node.attrs["fused_ops"])
-    if node.op in ("BiasAdd", "AddN"):
-        # These do not broadcast, so their shapes must be known to fit.
-        shape = node.inputs[0].shape
-        if shape is None or node.output.dtype != FLOAT or len(node.inputs) < 2:
-            return False
-        if node.op == "AddN":
-            return all(value.shape == shape for value in node.inputs)
-        return len(shape) >= 2 and node.attrs["data_format"] == "NHWC" and node.inputs[1].shape == shape[-1:]
+    if node.op == "BiasAdd":  # it does not broadcast, so its shapes must be known to fit
+        shape = node.inputs[0].shape or ()
+        fits = len(shape) >= 2 and node.attrs["data_format"] == "NHWC" and node.inputs[1].shape == shape[-1:]
+        return fits and node.output.dtype == FLOAT
     if node.op not in OPERATIONS or node.inputs[-1].dtype not in OPERATIONS[node.op][1]:
         return False
     plain = node.attrs.get("incompatible_shape_error", True) and not node.attrs.get("Truncate")
     return plain and node.output.dtype in _ALL and all(value.dtype in _ALL for value in node.inputs)
+
+
+def cost_of(node: Node) -> int:
+    """In additions."""
+    if node.op == "CpuoptEpilogue":
+        return sum(1 if name in ("Add", "Mul", "Relu", "Relu6") else 8 for name in node.attrs["fused_ops"])
+    return 4 if node.op in ("RealDiv", "Div", "DivNoNan", "Sqrt", "Rsqrt", "Reciprocal") else 1
 
 
 class Program:
@@ -52,7 +58,7 @@ class Program:
         self.lines: list[str] = []
         self._inputs = len(inputs)
 
-    def _line(self, operation: str, *operands: int) -> int:
+    def line(self, operation: str, *operands: int) -> int:
         self.lines.append(" ".join([operation, *map(str, operands)]))
         return self._inputs + len(self.lines) - 1
 
@@ -60,7 +66,7 @@ class Program:
         """The epilogue of `node`, applied to the value `number`."""
         for name, operands in epilogue.steps(node):
             operation = {"LeakyRelu": f"LeakyRelu:{node.attrs['leakyrelu_alpha']!r}", "BiasAdd": "Add"}.get(name, name)
-            number = self._line(operation, number, *(self.numbers[value] for value in operands))
+            number = self.line(operation, number, *(self.numbers[value] for value in operands))
         self.numbers[node.output] = number
 
     def add(self, node: Node) -> None:
@@ -68,12 +74,14 @@ class Program:
         first, *rest = (self.numbers[value] for value in node.inputs)
         if node.op == "CpuoptEpilogue":
             self.add_steps(node, first)
-        elif node.op in ("BiasAdd", "AddN"):
-            for addend in rest:
-                first = self.numbers[node.output] = self._line("Add", first, addend)
+        elif node.op == "CpuoptElementwise":
+            numbers = [first, *rest]
+            for operation, *operands in map(str.split, node.attrs["program"]):
+                numbers.append(self.line(operation, *(numbers[int(operand)] for operand in operands)))
+            self.numbers[node.output] = numbers[-1]
         else:
             name = tf.as_dtype(node.output.dtype).name if node.op == "Cast" else OPERATIONS[node.op][0]
-            self.numbers[node.output] = self._line(name, first, *rest)
+            self.numbers[node.output] = self.line(name, first, *rest)
 
 
 def outside_inputs(nodes: Sequence[Node]) -> list[Value]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 
-from tf_cpuopt.graph.ir import VIEWS, Graph, Node, Value
+from tf_cpuopt.graph.ir import FLOAT, VIEWS, Graph, Node, Value
 from tf_cpuopt.rewrite.builder import Builder
 
 _PASS_ON = VIEWS | {"Enter", "Switch", "_SwitchN"}
@@ -42,6 +42,7 @@ def _is_only_read(handle: Value) -> bool:
 
 def constant_weights(graph: Graph) -> None:
     is_only_read = functools.cache(_is_only_read)
+    reads: set[Node] = set()
     folded: set[Node] = set()  # what Grappler will turn into constants
 
     def is_constant(value: Value) -> bool:
@@ -59,8 +60,13 @@ def constant_weights(graph: Graph) -> None:
         if not node.is_ours or node.foreign or "fused_ops" not in node.attrs and node.op != "CpuoptProjections":
             continue
         constant = tuple(index for index, value in enumerate(node.inputs) if is_constant(value))
+        reads.update(_source(node.inputs[index]).node for index in constant)
         if node.source is None:
             node.attrs["constant_inputs"] = constant
         elif constant != node.attrs["constant_inputs"] and len(node.outputs) == 1:
             b = Builder(graph, node)
             b.commit({node.output: b.like(node, node.inputs, b.shape, constant_inputs=constant)})
+    for read in (node for node in reads if node.op == "ReadVariableOp" and not node.foreign and node.output.dtype == FLOAT):
+        read.op, read.attrs, read.source = "CpuoptReadWeight", {}, None
+        for successor in read.successors():
+            successor.rewired = True

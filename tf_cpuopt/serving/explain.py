@@ -24,7 +24,7 @@ from tf_cpuopt.serving.report import Report, Row
 from tf_cpuopt.serving.signature import Signature
 
 # These compute nothing.
-_PLUMBING = {"_Arg", "_Retval", "Const", "Placeholder", "NoOp", "ReadVariableOp", "IdentityN", "Shape"} | VIEWS | CONTROL_FLOW
+_PLUMBING = {"_Arg", "_Retval", "Const", "Placeholder", "NoOp", "ReadVariableOp", "CpuoptReadWeight", "IdentityN", "Shape"} | VIEWS | CONTROL_FLOW
 _CALL_SCOPE = re.compile(r"(Stateful)?PartitionedCall(_\d+)?|cpuopt_\d+")
 
 
@@ -89,12 +89,14 @@ def _rows(graph: Graph, times: Mapping[str, NodeTime]) -> Iterator[Row]:
     for node in graph.in_order():
         measured = times.get(node.name)
         milliseconds = measured.seconds * 1e3 if measured else 0.0 if times else None
+        if node.op in _PLUMBING or (node.outputs and node.output.content is not None):
+            continue
         if node.is_ours:
             counts = Counter(covered.op for covered in node.covers if covered.op not in _PLUMBING)
             algorithm = measured.details["algorithm"] if measured and measured.details else _planned_algorithm(node)
             layers = list(dict.fromkeys(_layer(n) for n in node.covers if n.op not in _PLUMBING))
             yield Row(_layer(node), node.op, "tf_cpuopt", dict(counts), layers, algorithm, native.configuration["isa"], "", milliseconds)
-        elif node.op not in _PLUMBING and not (node.outputs and node.output.content is not None):
+        else:
             reason = _reason(graph, node)
             yield Row(_layer(node), node.op, "XLA" if "XLA" in reason else "TensorFlow", {}, [], "", "", reason, milliseconds)
 
@@ -131,7 +133,10 @@ def explain(subject: Any, *example_inputs: Any, signature: str = "serving_defaul
 
     concrete = trace()
     library = function_pb2.FunctionDefLibrary(function=[*concrete.graph.as_graph_def().library.function, concrete.function_def])
-    _, graphs = rewrite_function(library, concrete.function_def.signature.name, {})
+    specs = {id(variable.handle): tf.TensorSpec(variable.shape, variable.dtype) for variable in concrete.variables}
+    captured = enumerate(concrete.captured_inputs, start=len(concrete.inputs) - len(concrete.captured_inputs))
+    variables = {index: specs[id(handle)] for index, handle in captured if id(handle) in specs}
+    _, graphs = rewrite_function(library, concrete.function_def.signature.name, variables, {})
     if not example_inputs or any(isinstance(x, tf.TensorSpec) for x in tf.nest.flatten(inputs)):
         return Report([row for graph in graphs[::-1] for row in _rows(graph, {})])
 

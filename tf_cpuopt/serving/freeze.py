@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.framework import function_pb2
+from tensorflow.core.framework import attr_value_pb2, function_pb2
 from tensorflow.core.protobuf import meta_graph_pb2
 
 from tf_cpuopt import hook, native
@@ -17,6 +17,8 @@ from tf_cpuopt.rewrite.builder import Builder
 from tf_cpuopt.rules.simplify import identities
 from tf_cpuopt.serving import source
 from tf_cpuopt.serving.signature import call_node
+
+_List = attr_value_pb2.AttrValue.ListValue
 
 # Larger weights stay in the checkpoint: a graph is limited to 2 GB, and is held in several copies.
 _LARGEST_FROZEN = 64 << 10
@@ -40,12 +42,16 @@ def _freeze(graph: Graph, values: Mapping[int, np.ndarray]) -> None:
 
 
 def rewrite_function(
-    library: function_pb2.FunctionDefLibrary, name: str, frozen: Mapping[int, np.ndarray]
+    library: function_pb2.FunctionDefLibrary, name: str, variables: Mapping[int, tf.TensorSpec], frozen: Mapping[int, np.ndarray]
 ) -> tuple[function_pb2.FunctionDefLibrary, list[Graph]]:
     """Returns the function, last, after all that it calls; and the graphs as the remapper left them.
 
-    `frozen` holds the values of variables, by their position among the function's arguments.
+    `variables` and the values of those that are `frozen` go by their position among the function's arguments.
     """
+    arguments = next(function for function in library.function if function.signature.name == name).arg_attr
+    for index, spec in variables.items():
+        arguments[index].attr["_handle_dtypes"].list.CopyFrom(_List(type=[spec.dtype.as_datatype_enum]))
+        arguments[index].attr["_handle_shapes"].list.CopyFrom(_List(shape=[spec.shape.as_proto()]))
     graphs: list[Graph] = []
 
     def remap(graph: Graph, is_body: bool) -> None:
@@ -67,8 +73,10 @@ class Freezer:
         self._functions = {function.signature.name: function for function in graph.graph_def.library.function}
         self._written_arguments = functools.cache(self._find_written_arguments)
         calls = filter(None, (call_node(graph, name) for name in source.signature_names(graph)))
-        written = {call.input[i] for call in calls for i in self._written_arguments(call.attr["f"].func.name)}
-        self._variables = {node.name: node for node in graph.graph_def.node if node.op == "VarHandleOp" and node.name not in written}
+        self._written = {call.input[i] for call in calls for i in self._written_arguments(call.attr["f"].func.name)}
+        self._variables = {
+            node.name: tf.TensorSpec(node.attr["shape"].shape, node.attr["dtype"].type) for node in graph.graph_def.node if node.op == "VarHandleOp"
+        }
 
     def _find_written_arguments(self, name: str) -> set[int]:
         """Any use but a read counts as writing."""
@@ -84,8 +92,7 @@ class Freezer:
     def _small_values(self, arguments: Mapping[int, str]) -> dict[int, np.ndarray]:
         reads, total = {}, 0
         for index, name in arguments.items():
-            variable = self._variables[name].attr
-            dtype, count = tf.as_dtype(variable["dtype"].type), tf.TensorShape(variable["shape"].shape).num_elements()
+            dtype, count = self._variables[name].dtype, self._variables[name].shape.num_elements()
             if dtype in (tf.float32, tf.int32, tf.int64) and count is not None and count * dtype.size <= min(_LARGEST_FROZEN, _MOST_FROZEN - total):
                 total += count * dtype.size
                 with self._session.graph.as_default():
@@ -95,7 +102,9 @@ class Freezer:
     def rewritten(self, signature: str) -> function_pb2.FunctionDefLibrary:
         """The signature's function, last, after those that it needs and the model lacks."""
         call = call_node(self._graph, signature)
-        frozen = self._small_values({index: name for index, name in enumerate(call.input) if name in self._variables})
-        library, _ = rewrite_function(self._graph.graph_def.library, call.attr["f"].func.name, frozen)
+        names = {index: name for index, name in enumerate(call.input) if name in self._variables}
+        frozen = self._small_values({index: name for index, name in names.items() if name not in self._written})
+        variables = {index: self._variables[name] for index, name in names.items()}
+        library, _ = rewrite_function(self._graph.graph_def.library, call.attr["f"].func.name, variables, frozen)
         *needed, function = library.function
         return function_pb2.FunctionDefLibrary(function=[*(f for f in needed if f.signature.name not in self._functions), function])

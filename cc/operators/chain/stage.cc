@@ -44,7 +44,7 @@ void Stage::FindSplits() {
     };
     splits_images_ = equation.output_shape() == out && passes(0);
     if (splits_images_ && passes(1)) along_rows_ = pointwise;
-  } else if ((op == "CpuoptElementwise" || op == "CpuoptEpilogue") && in == out) {
+  } else if ((op == "CpuoptElementwise" || op == "CpuoptEpilogue") && in == out && (!attributes_.Has("reductions") || attributes_.Strings("reductions").empty())) {
     splits_images_ = true;
     if (in.size() > 2) along_rows_ = pointwise;
   }

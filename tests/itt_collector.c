@@ -1,0 +1,26 @@
+// The least that the ITT API accepts as a collector: it prints tf_cpuopt's tasks.
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+  int flags;
+  char unused[64];
+} Domain;
+
+typedef struct {
+  unsigned long long parts[3];
+} Id;
+
+const char* __itt_api_version(void) { return "collector"; }
+
+Domain* __itt_domain_create(const char* name) {
+  Domain* domain = calloc(1, sizeof(Domain));
+  domain->flags = strcmp(name, "tf_cpuopt") == 0;
+  return domain;
+}
+
+char* __itt_string_handle_create(const char* name) { return strdup(name); }
+void __itt_task_begin(const Domain* domain, Id task, Id parent, const char* name) { printf("begin %s\n", name); }
+void __itt_task_end(const Domain* domain) { printf("end\n"); }

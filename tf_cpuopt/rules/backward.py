@@ -1,0 +1,129 @@
+"""Tidies what autodiff writes, so that a backward pass is made of the same parts as a forward one."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from tf_cpuopt.graph.ir import FLOAT, Graph, Node, Value
+from tf_cpuopt.graph.shapes import BROADCASTING, broadcast
+from tf_cpuopt.graph.sizes import Shape
+from tf_cpuopt.rewrite.builder import Builder
+from tf_cpuopt.rewrite.pattern import ANY, Name, Scalar, names, one_of, op
+from tf_cpuopt.rewrite.rule import known, require, rule
+
+x, y, shape = names("x", "y", "shape")
+
+
+def _reads(node: Node, source: Node, depth: int) -> bool:
+    return any(v.node is source or (depth > 0 and v.node.is_pure and _reads(v.node, source, depth - 1)) for v in node.inputs)
+
+
+def implied_controls(graph: Graph) -> None:
+    """Gradient functions make pure nodes wait for the incoming gradient, which their result then meets anyway."""
+    for node in graph.nodes:
+        for control in [c for c in node.controls if c.is_pure] if node.is_pure and (node.inputs or not graph.has_loops) else ():
+            later = node
+            for _ in range(8):
+                if _reads(later, control, 1):
+                    del node.controls[control], control.followers[node]
+                    node.rewired = True
+                    break
+                if len(successors := later.successors()) != 1 or later.followers or not successors[0].is_pure:
+                    break
+                (later,) = successors
+
+
+def summed(b: Builder, x: Value, axes: Sequence[int], keep_dims: bool, reduction: str = "Sum") -> Value:
+    sizes = tuple(1 if axis in axes else size for axis, size in enumerate(known(x.shape)) if keep_dims or axis not in axes)
+    return b.op("CpuoptReduce", [x], sizes, reduction=reduction, axes=tuple(axes), keep_dims=keep_dims) if axes else x
+
+
+def _stretches(small: Shape, full: Shape) -> bool:
+    return len(small) <= len(full) and all(size in (1, wanted) for size, wanted in zip(small[::-1], full[::-1], strict=False))
+
+
+_broadcast_axes = Name("axes", lambda value: value.node.op == "BroadcastGradientArgs")
+
+
+@rule(op.Reshape(op.Sum(x, _broadcast_axes), shape))
+def undo_broadcast(b: Builder, x: Value, axes: Value, shape: Value) -> Value:
+    full, small = known(x.shape), known(b.shape)
+    own, other = (tuple(known(axes.node.inputs[i].content).tolist()) for i in (axes.index, 1 - axes.index))
+    # A batch matmul's gradient leaves out the two axes of the matrices.
+    matrix = small[len(own) :]
+    require(own + matrix == small and _stretches(small, full) and (*(broadcast([own, other]) or ()), *matrix) == full)
+    padded = (1,) * (len(full) - len(small)) + small
+    result = summed(b, x, [axis for axis, size in enumerate(full) if size != padded[axis]], keep_dims=True)
+    return result if result.shape == small else b.like(b.root, [result, shape], small)
+
+
+@rule(op.BiasAddGrad(x))
+def bias_gradient(b: Builder, x: Value) -> Value:
+    rank = known(x.rank, "the input's rank")
+    require(rank >= 2)
+    channels = rank - 1 if b.root.attrs["data_format"] == "NHWC" else 1
+    return summed(b, x, [axis for axis in range(rank) if axis != channels], keep_dims=False)
+
+
+_ACTIVATION_GRADIENTS = "ReluGrad Relu6Grad LeakyReluGrad EluGrad SigmoidGrad TanhGrad SqrtGrad RsqrtGrad ReciprocalGrad"
+
+
+@rule(one_of(*_ACTIVATION_GRADIENTS.split())(x, y))
+def activation_gradient(b: Builder, x: Value, y: Value) -> Value:
+    """As a program, which unlike the stock op can take an operand that is only broadcast."""
+    require(x.shape is not None and x.shape == y.shape, "its inputs' shapes are not known to be equal")
+    line = f"{b.root.op}:{b.root.attrs.get('alpha', 0)!r} 0 1"
+    return b.op("CpuoptElementwise", [x, y], b.shape, Tin=(FLOAT, FLOAT), Tout=(FLOAT,), program=(line,), results=(2,))
+
+
+@rule(op.Pow(x, Scalar("exponent")))
+def small_power(b: Builder, x: Value, exponent: float) -> Value:
+    require(exponent in (1, 2, 3))
+    return functools.reduce(lambda product, _: b.op("Mul", [product, x], b.shape, T=FLOAT), range(1, int(exponent)), x)
+
+
+@rule(op.AddN)
+def add_in_turn(b: Builder) -> Value:
+    terms = b.root.inputs
+    require(b.shape is not None and len(terms) <= 16 and all(term.shape == b.shape for term in terms))
+    return functools.reduce(lambda total, term: b.op("AddV2", [total, term], b.shape, T=FLOAT), terms)
+
+
+def _unstretched(b: Builder, value: Value) -> Value:
+    """What `value` only repeats, or else itself."""
+    node = value.node
+    if node.foreign or node.controls or value.shape is None or node.op not in ("BroadcastTo", "Tile", "Fill", "ZerosLike"):
+        return value
+    if node.op == "ZerosLike":
+        return b.constant(0, FLOAT) if value.dtype == FLOAT and not b.graph.has_loops else value
+    source = node.inputs[node.op == "Fill"]
+    return source if source.shape is not None and _stretches(source.shape, value.shape) else value
+
+
+_stretched = one_of("BroadcastTo", "Tile", "Fill", "ZerosLike").shared()
+_broadcasting = one_of(*BROADCASTING, "Neg", "CpuoptElementwise")
+
+
+@rule(_broadcasting(_stretched) | _broadcasting(ANY, _stretched) | _broadcasting(ANY, ANY, _stretched))
+def broadcast_late(b: Builder) -> Value:
+    """Computes on the small operand, and stretches the result only if no other operand does."""
+    inputs = [_unstretched(b, value) for value in b.root.inputs]
+    require(inputs != b.root.inputs and len(b.root.outputs) == 1 and not b.root.attrs.get("reductions"))
+    sizes = broadcast([value.shape for value in inputs])
+    require(sizes is not None and None not in sizes and b.shape is not None)
+    small: Shape = tuple(size for size in sizes or () if size is not None)
+    result = b.like(b.root, inputs, small)
+    if small == b.shape:
+        return result
+    full = next((v for v in b.root.inputs if v.shape == b.shape and v.node.op in ("BroadcastTo", "Fill")), None)
+    if full is not None:
+        target = full.node.inputs[full.node.op == "BroadcastTo"]
+    else:
+        require(all(isinstance(size, int) for size in known(b.shape)))
+        target = b.constant(b.shape)
+    return b.op("BroadcastTo", [result, target], b.shape, T=FLOAT, Tidx=target.dtype)
+
+
+LOWER = [undo_broadcast, bias_gradient, activation_gradient]
+FOLD = [small_power, add_in_turn, broadcast_late]

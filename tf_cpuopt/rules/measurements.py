@@ -1,0 +1,56 @@
+"""A Shape needs its input's sizes, not its values, but keeps it from being fused away. This unties the two."""
+
+from __future__ import annotations
+
+from tf_cpuopt.graph.ir import CONTROL_FLOW, Graph, Node, Value
+from tf_cpuopt.graph.sizes import Shape, Size, Unknown
+from tf_cpuopt.rewrite.builder import Builder
+from tf_cpuopt.rewrite.rule import known
+
+# For each unknown size of a value, the earliest value before it that has that size. Under the key 0, one
+# that is in the same loop or branch, if there is any control flow.
+_Sources = dict[Size, Value]
+
+
+def _sources(value: Value, of_inputs: list[_Sources]) -> _Sources:
+    node = value.node
+    inherited = {size: source for sources in of_inputs[::-1] for size, source in sources.items()}
+    if node.op in CONTROL_FLOW or not node.is_pure or node.controls:
+        inherited = {}
+    found: _Sources = {size: inherited.get(size, value) for size in value.shape or () if isinstance(size, Unknown)}
+    if node.op in CONTROL_FLOW or any(0 in sources for sources in of_inputs):
+        found[0] = inherited.get(0, value)
+    return found
+
+
+def _measure(b: Builder, sizes: Shape, sources: list[Value], dtype: int) -> Value:
+    fixed = b.constant([size for size in sizes if isinstance(size, int)], dtype)
+    if not sources:
+        return fixed
+    parts = [b.op("Shape", [v], (len(known(v.shape)),), dtype, T=v.dtype, out_type=dtype) for v in sources]
+    if sources[0].shape == sizes and len(sources) == 1:
+        return parts[0]
+    listed = [size for part in (*parts, fixed) for size in known(part.content)]
+    joined = b.op("ConcatV2", [*parts, fixed, b.constant(0)], (len(listed),), dtype, T=dtype, N=len(parts) + 1)
+    return b.gather(joined, [listed.index(size) for size in sizes])
+
+
+def shapes_from_inputs(graph: Graph) -> None:
+    sources: dict[Value, _Sources] = {}
+    measured: dict[tuple[object, ...], Value] = {}
+    shapes: list[tuple[Node, list[Value]]] = []
+    for node in graph.in_order():
+        of_inputs = [sources.get(value, {}) for value in node.inputs]
+        sources |= {value: _sources(value, of_inputs) for value in node.outputs}
+        if node.op == "Shape" and node.output.content is not None and not node.foreign and not node.followers:
+            shapes.append((node, list(dict.fromkeys(of_inputs[0].values()))))
+    for node, values in shapes:
+        (subject,) = node.inputs
+        usable = all(v is not subject and v.node in graph.nodes and (v.rank or 0) in range(1, 9) for v in values)
+        if not usable or node not in graph.nodes or (not values and (graph.has_loops or node.controls)):
+            continue
+        b = Builder(graph, node)
+        key = subject.shape, node.output.dtype, node.device, *values, *node.controls
+        if key not in measured or measured[key].node not in graph.nodes:
+            measured[key] = _measure(b, known(subject.shape), values, node.output.dtype)
+        b.commit({node.output: measured[key]})

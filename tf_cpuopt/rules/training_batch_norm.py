@@ -1,0 +1,99 @@
+"""Spells out FusedBatchNorm in training, and its gradient, as reductions and elementwise nodes.
+
+They then fuse with the activation and the residual as Keras 3's own spelling does.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+
+from tf_cpuopt.graph.ir import FLOAT, INT32, Graph, Node, Value
+from tf_cpuopt.graph.shapes import broadcast
+from tf_cpuopt.graph.sizes import static
+from tf_cpuopt.rewrite.builder import Builder, inverse
+from tf_cpuopt.rewrite.rule import Declined, known, require
+from tf_cpuopt.rules.backward import summed
+from tf_cpuopt.rules.layout import to_channels_last
+
+
+class _Formula:
+    """Arithmetic on one node's images, in channels-last order, and on their per-channel vectors."""
+
+    def __init__(self, graph: Graph, node: Node, x: Value) -> None:
+        self.b = Builder(graph, node)
+        self._perm = to_channels_last(node.attrs["data_format"])
+        require(x.rank == len(self._perm) and x.dtype == FLOAT and not node.foreign)
+        self.x = self.image(x)
+        self.channels = known(static(known(self.x.shape)[-1:]))
+        require(0 not in known(self.x.shape))
+
+    def image(self, value: Value) -> Value:
+        return self.b.transpose(value, self._perm)
+
+    def restored(self, value: Value) -> Value:
+        return self.b.transpose(value, inverse(self._perm))
+
+    def __call__(self, op: str, *operands: Value | float) -> Value:
+        values = [v if isinstance(v, Value) else self.b.constant(v, FLOAT) for v in operands]
+        sizes = known(broadcast([value.shape for value in values]))
+        return self.b.op(op, values, tuple(map(known, sizes)), T=FLOAT)
+
+    def reduced(self, reduction: str, image: Value) -> Value:
+        return summed(self.b, image, range(len(self._perm) - 1), False, reduction)
+
+    def count(self) -> Value | float:
+        if (sizes := static(known(self.x.shape)[:-1])) is not None:
+            return math.prod(sizes)
+        size = self.b.op("Size", [self.x], (), INT32, T=FLOAT)
+        return self("RealDiv", self.b.op("Cast", [size], (), SrcT=INT32, DstT=FLOAT), self.channels[0])
+
+
+def _gradient(graph: Graph, node: Node) -> None:
+    dy, x, scale, mean, variance = node.inputs[:5]
+    f = _Formula(graph, node, x)
+    require(dy.shape == x.shape and not any(value.users for value in node.outputs[3:]))
+    dy, centered, count = f.image(dy), f("Sub", f.x, mean), f.count()
+    inverse_deviation = f("Rsqrt", f("AddV2", variance, node.attrs["epsilon"]))
+    d_offset = f.reduced("Sum", dy)
+    d_scale = f("Mul", f.reduced("Sum", f("Mul", dy, centered)), inverse_deviation)
+    slope = f("RealDiv", f("Mul", d_scale, inverse_deviation), count)
+    free = f("Sub", f("Sub", dy, f("RealDiv", d_offset, count)), f("Mul", centered, slope))
+    dx = f.restored(f("Mul", free, f("Mul", scale, inverse_deviation)))
+    f.b.commit({old: new for old, new in zip(node.outputs, (dx, d_scale, d_offset), strict=False) if old.users})
+
+
+def _forward(graph: Graph, node: Node) -> None:
+    x, scale, offset, old_mean, old_variance = node.inputs
+    f, factor = _Formula(graph, node, x), node.attrs["exponential_avg_factor"]
+    require(scale.shape == offset.shape == f.channels and node.output.users)
+    require(factor == 1 or old_mean.shape == old_variance.shape == f.channels)
+    # The last three outputs are private to a kernel and its gradient, so the two are replaced together.
+    gradients = list(dict.fromkeys(user for value in node.outputs[3:] for user in value.users))
+    for user in gradients:
+        require(user.op.startswith("FusedBatchNormGrad") and user.attrs["is_training"] and not user.foreign)
+        require(user.inputs[1:5] == [x, scale, *node.outputs[3:5]] or (user.inputs[1] is x and user.inputs[3:5] == node.outputs[3:5] and user.inputs[2].shape == f.channels))
+        require(user.inputs[0].shape == x.shape and user.attrs["data_format"] == node.attrs["data_format"])
+        require(not any(value.users for value in user.outputs[3:]) and any(value.users for value in user.outputs))
+    for value in node.outputs[1:5]:
+        value.shape = f.channels
+    for user in gradients:
+        _gradient(graph, user)
+
+    mean = f.reduced("Mean", f.x)
+    centered, count = f("Sub", f.x, mean), f.count()
+    variance = f.reduced("Mean", f("Square", centered))
+    multiplier = f("Mul", f("Rsqrt", f("AddV2", variance, node.attrs["epsilon"])), scale)
+    y = f.restored(f("AddV2", f("Mul", centered, multiplier), offset))
+    running = [mean, f("Mul", variance, f("RealDiv", count, f("Maximum", f("Sub", count, 1), 1)))]
+    if factor != 1:
+        running = [f("AddV2", f("Mul", old, 1 - factor), f("Mul", new, factor)) for old, new in zip((old_mean, old_variance), running, strict=True)]
+    f.b.commit({old: new for old, new in zip(node.outputs, (y, *running, mean, variance), strict=False) if old.users})
+    graph.fired["training_batch_norm"] += 1
+
+
+def training_batch_norm(graph: Graph) -> None:
+    for node in graph.in_order():
+        if node.op in ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3") and node.attrs["is_training"]:
+            with contextlib.suppress(Declined):
+                _forward(graph, node)

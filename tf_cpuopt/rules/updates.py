@@ -1,0 +1,106 @@
+"""Joins the reads, arithmetic and assignments of an optimizer's step into one pass over its variables."""
+
+from __future__ import annotations
+
+import heapq
+
+from tf_cpuopt.graph.ir import FLOAT, Graph, Node, Value
+from tf_cpuopt.graph.sizes import Shape, static
+from tf_cpuopt.rewrite.builder import Builder
+from tf_cpuopt.rules.program import Program, is_elementwise, outside_inputs
+
+ASSIGNMENTS = {"AssignVariableOp": None, "AssignAddVariableOp": "Add", "AssignSubVariableOp": "Sub"}
+
+
+def _is_access(node: Node) -> bool:
+    return (node.op in ASSIGNMENTS or node.op == "ReadVariableOp") and node.attrs["dtype"] == FLOAT
+
+
+def _shape(node: Node) -> Shape | None:
+    return node.inputs[1].shape if node.op in ASSIGNMENTS else node.output.shape
+
+
+def _is_own_shape(node: Node) -> bool:
+    """Whether an assignment is known to keep its variable's shape, which only a read of it shows."""
+    reads = (user for user in node.inputs[0].users if user.op == "ReadVariableOp")
+    return node.op != "AssignVariableOp" or any(read.output.shape == _shape(node) and read in node.controls for read in reads)
+
+
+def _step_ending_in(last: Node, position: dict[Node, int], tails: set[Node]) -> list[Node]:
+    """Producers first. Nothing outside needs any of them but `last`, or else only as the graph ends."""
+    members = {last: None}
+    pending = [(-position[node], id(node), node) for node in last.predecessors() if node in position]
+    heapq.heapify(pending)
+    while pending and len(members) < 64:
+        *_, node = heapq.heappop(pending)
+        if node in members or node.foreign or node.device != last.device or not (_is_access(node) or is_elementwise(node)):
+            continue
+        needed = any(user not in members for value in node.outputs for user in value.users)
+        awaited = any(follower not in members and follower not in tails for follower in node.followers)
+        if not needed and not awaited and _shape(node) == _shape(last) and _is_own_shape(node):
+            members[node] = None
+            for earlier in (earlier for earlier in node.predecessors() if earlier in position):
+                heapq.heappush(pending, (-position[earlier], id(earlier), earlier))
+    return sorted(members, key=position.__getitem__)
+
+
+def _join(graph: Graph, step: list[Node]) -> None:
+    accesses = [node for node in step if _is_access(node)]
+    handles = list(dict.fromkeys(node.inputs[0] for node in accesses))
+    inputs = [value for value in outside_inputs(step) if value not in handles]
+    program = Program([*handles, *inputs])
+    state: dict[Value, int] = {}
+    for node in step:
+        handle = node.inputs[0]
+        if not _is_access(node):
+            program.add(node)
+        elif node.op == "ReadVariableOp":
+            program.numbers[node.output] = state.get(handle, program.numbers[handle])
+        elif operation := ASSIGNMENTS[node.op]:
+            state[handle] = program.line(operation, state.get(handle, program.numbers[handle]), program.numbers[node.inputs[1]])
+        else:
+            state[handle] = program.line("float32", program.numbers[node.inputs[1]])
+    # The variables are written last, when nothing reads their old values any more.
+    results = tuple(program.line("float32", number) for number in state.values())
+
+    b = Builder(graph, step[-1])
+    update = b.node(
+        "CpuoptUpdate",
+        [*handles, *inputs],
+        [],
+        count=len(handles),
+        Tin=tuple(value.dtype for value in inputs),
+        program=tuple(program.lines),
+        results=results,
+        assigned=tuple(map(handles.index, state)),
+    )
+    update.covers = [covered for node in step for covered in ([node] if node.source else node.covers)]
+    graph.add(update)
+    graph.add_controls(update, [control for node in step for control in node.controls if control not in step])
+    for node in reversed(step):
+        # A function knows the nodes that it must run by their names.
+        if node in accesses or node.followers:
+            marker = b.node("NoOp", [], [])
+            marker.name = node.name
+            graph.add(marker)
+            graph.add_controls(marker, [update])
+            graph.move_followers(node, marker)
+        graph.remove(node)
+    graph.fired["updates"] += 1
+
+
+def updates(graph: Graph) -> None:
+    order = graph.in_order()
+    position = {node: index for index, node in enumerate(order)}
+    tails: set[Node] = set()
+    for node in reversed(order):
+        if node.op in ("NoOp", "Identity", "_Retval") and tails.issuperset(node.successors()):
+            tails.add(node)
+    gates = graph.gates(order)
+    for last in reversed(order):
+        if last.op in ASSIGNMENTS and last in graph.nodes and _is_access(last) and not last.foreign:
+            if static(_shape(last)) in (None, ()) or not _is_own_shape(last):
+                continue
+            step = _step_ending_in(last, position, tails)
+            if any(map(is_elementwise, step)) and all(gates[node] == gates[last] for node in step if _is_access(node)):
+                _join(graph, step)

@@ -12,9 +12,9 @@ cc_binary(
     visibility = ["//visibility:public"],
     # TensorFlow exports an older Highway and parts of its own oneDNN, so ours must be linked first.
     deps = [
+        ":op_library",
         "@highway",
         "@onednn",
-        ":op_library",
     ],
 )
 

@@ -22,5 +22,7 @@ Domain* __itt_domain_create(const char* name) {
 }
 
 char* __itt_string_handle_create(const char* name) { return strdup(name); }
-void __itt_task_begin(const Domain* domain, Id task, Id parent, const char* name) { printf("begin %s\n", name); }
+void __itt_task_begin(const Domain* domain, Id task, Id parent, const char* name) {
+  printf("begin %s\n", name);
+}
 void __itt_task_end(const Domain* domain) { printf("end\n"); }

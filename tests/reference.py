@@ -39,7 +39,10 @@ def windows(x, taps, strides=1, padding="VALID", dilations=1, fill=0.0):
     taps, strides, dilations = (_per_axis(value, count) for value in (taps, strides, dilations))
     spans = [(t - 1) * d + 1 for t, d in zip(taps, dilations, strict=True)]
     if padding == "SAME":
-        totals = [max((-(-n // s) - 1) * s + span - n, 0) for n, s, span in zip(x.shape[1:-1], strides, spans, strict=True)]
+        totals = [
+            max((-(-n // s) - 1) * s + span - n, 0)
+            for n, s, span in zip(x.shape[1:-1], strides, spans, strict=True)
+        ]
         padding = [(0, 0), *((total // 2, total - total // 2) for total in totals), (0, 0)]
     x = np.pad(np.float64(x), 0 if padding == "VALID" else padding, constant_values=fill)
     for tap in itertools.product(*map(range, taps)):
@@ -72,14 +75,22 @@ def conv_input_gradient(shape, w, dy, **window):
     groups, dx = shape[-1] // w.shape[-2], np.zeros(math.prod(shape) + 1)
     for tap, at in _positions(shape, w.shape[:-2], **window):
         grouped = np.float64(dy).reshape(*dy.shape[:-1], groups, -1)
-        np.add.at(dx, at, np.einsum("...go,igo->...gi", grouped, w[tap].reshape(w.shape[-2], groups, -1)).reshape(at.shape))
+        np.add.at(
+            dx,
+            at,
+            np.einsum("...go,igo->...gi", grouped, w[tap].reshape(w.shape[-2], groups, -1)).reshape(at.shape),
+        )
     return dx[:-1].reshape(shape)
 
 
 def conv_filter_gradient(x, shape, dy, **window):
     groups, dw = x.shape[-1] // shape[-2], np.zeros(shape)
     for tap, seen in windows(x, shape[:-2], **window):
-        products = np.einsum("pgi,pgo->igo", seen.reshape(-1, groups, shape[-2]), np.float64(dy).reshape(-1, groups, shape[-1] // groups))
+        products = np.einsum(
+            "pgi,pgo->igo",
+            seen.reshape(-1, groups, shape[-2]),
+            np.float64(dy).reshape(-1, groups, shape[-1] // groups),
+        )
         dw[tap] = products.reshape(shape[-2:])
     return dw
 

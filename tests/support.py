@@ -41,8 +41,24 @@ class Rewrites:
 
     def computing(self):
         """The ops that are left, but for those that only pass values on."""
-        plumbing = {"_Arg", "_Retval", "Const", "Identity", "NoOp", "ReadVariableOp", "CpuoptReadWeight", "Reshape", "Squeeze", "ExpandDims", "Placeholder"}
-        return sorted(n.op for n in self.nodes if n.op not in plumbing and not (n.outputs and n.output.content is not None))
+        plumbing = {
+            "_Arg",
+            "_Retval",
+            "Const",
+            "Identity",
+            "NoOp",
+            "ReadVariableOp",
+            "CpuoptReadWeight",
+            "Reshape",
+            "Squeeze",
+            "ExpandDims",
+            "Placeholder",
+        }
+        return sorted(
+            n.op
+            for n in self.nodes
+            if n.op not in plumbing and not (n.outputs and n.output.content is not None)
+        )
 
 
 @contextlib.contextmanager
@@ -78,7 +94,9 @@ def traced(function, *inputs, unknown=()):
     """A new function of these inputs, in which the sizes of the axes `unknown` of the first are not known."""
     specs = [tf.TensorSpec(np.shape(x), tf.as_dtype(np.asarray(x).dtype)) for x in inputs]
     if unknown:
-        specs[0] = tf.TensorSpec([None if axis in unknown else size for axis, size in enumerate(specs[0].shape)], specs[0].dtype)
+        specs[0] = tf.TensorSpec(
+            [None if axis in unknown else size for axis, size in enumerate(specs[0].shape)], specs[0].dtype
+        )
     return tf.function(lambda *values: function(*values), input_signature=specs, autograph=False)
 
 
@@ -112,13 +130,17 @@ def check_model(model, *inputs, unknown=(0,), tolerance=1e-4, skip=("chains",), 
             if len(weight.shape) == 1 and weight.dtype == "float32":
                 weight.assign(np.abs(normal(*weight.shape)) / 2 + 0.5)
         expected = traced(call, *inputs)(*inputs)
-    return check(call, *inputs, reference=lambda *_: expected, unknown=unknown, tolerance=tolerance, skip=skip)
+    return check(
+        call, *inputs, reference=lambda *_: expected, unknown=unknown, tolerance=tolerance, skip=skip
+    )
 
 
 def python(code, *arguments, **environment):
     """Runs `code` in a new process."""
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
-    return subprocess.run(command, env={**os.environ, **environment}, capture_output=True, text=True, timeout=600)
+    return subprocess.run(
+        command, env={**os.environ, **environment}, capture_output=True, text=True, timeout=600
+    )
 
 
 def succeeds(code, *arguments, **environment):

@@ -29,7 +29,9 @@ ROUTES = {
     "assign_add": lambda w, _: w.assign_add(normal(*w.shape)),
     "slice": lambda w, _: w[20, 3].assign(float(normal())),
     "scatter": lambda w, _: w.scatter_add(tf.IndexedSlices(normal(1, 40), [31])),
-    "training_op": lambda w, _: tf.raw_ops.ResourceApplyGradientDescent(var=w.handle, alpha=1.0, delta=normal(*w.shape)),
+    "training_op": lambda w, _: tf.raw_ops.ResourceApplyGradientDescent(
+        var=w.handle, alpha=1.0, delta=normal(*w.shape)
+    ),
     "our_update": lambda w, _: traced(lambda g: (w.assign_sub(g * 2), None)[1], w)(normal(*w.shape)),
     "xla": lambda w, _: tf.function(lambda: w.assign(w * 2), jit_compile=True)(),
     "checkpoint": restore,
@@ -49,13 +51,17 @@ def test_weights_are_packed_once_and_follow_every_change(route, tmp_path):
 def test_each_statistic_of_a_folded_batch_norm_is_followed():
     image, taps = normal(1, 5, 5, 3), normal(3, 3, 3, 4)
     vectors = [tf.Variable(abs(normal(4))) for _ in range(4)]
-    function = traced(lambda x: tf.nn.batch_normalization(tf.nn.conv2d(x, taps, 1, "VALID"), *vectors, 0.1), image)
+    function = traced(
+        lambda x: tf.nn.batch_normalization(tf.nn.conv2d(x, taps, 1, "VALID"), *vectors, 0.1), image
+    )
     function(image)
     assert counted("weight_packs", lambda: function(image)) == 0
     for vector in vectors:
         vector.assign_add(tf.ones(4))
         mean, variance, offset, scale = (v.numpy() for v in vectors)
-        assert_close(function(image), (reference.conv(image, taps) - mean) / np.sqrt(variance + 0.1) * scale + offset)
+        assert_close(
+            function(image), (reference.conv(image, taps) - mean) / np.sqrt(variance + 0.1) * scale + offset
+        )
 
 
 def test_a_variable_that_aliases_numpy_memory_is_not_cached():

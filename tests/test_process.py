@@ -60,13 +60,19 @@ def test_switched_off():
 
 
 def test_skipped_rules_and_verbose():
-    log = succeeds(MATMUL + "run()", TF_CPUOPT_SKIP_RULES="fuse_epilogue, chains", TF_CPUOPT_VERBOSE="1").stderr
+    log = succeeds(
+        MATMUL + "run()", TF_CPUOPT_SKIP_RULES="fuse_epilogue, chains", TF_CPUOPT_VERBOSE="1"
+    ).stderr
     assert "'matmul': 1" in log and "fuse_epilogue" not in log and ": tiles" in log
 
 
 @pytest.mark.parametrize(
     ("variable", "value", "valid"),
-    [("TF_CPUOPT_MAX_ISA", "mmx", "avx2"), ("TF_CPUOPT_CACHE_MB", "-1", "megabytes"), ("TF_CPUOPT_SKIP_RULES", "swich", "swish")],
+    [
+        ("TF_CPUOPT_MAX_ISA", "mmx", "avx2"),
+        ("TF_CPUOPT_CACHE_MB", "-1", "megabytes"),
+        ("TF_CPUOPT_SKIP_RULES", "swich", "swish"),
+    ],
 )
 def test_a_bad_setting_is_named(variable, value, valid):
     message = python("import tf_cpuopt", **{variable: value}).stderr.splitlines()[-1]
@@ -80,12 +86,17 @@ def test_a_failing_remapper_logs_once_and_the_stock_graph_runs():
 
 
 def test_ctrl_c_inside_the_remapper_is_not_lost():
-    code = MATMUL + "import signal\ntf_cpuopt.hook.remapper.run = lambda graph: signal.raise_signal(signal.SIGINT)\nrun()"
+    code = (
+        MATMUL
+        + "import signal\ntf_cpuopt.hook.remapper.run = lambda graph: signal.raise_signal(signal.SIGINT)\nrun()"
+    )
     assert python(code, TF_CPUOPT_STRICT="0").stderr.splitlines()[-1] == "KeyboardInterrupt"
 
 
 def test_another_tensorflow_version_says_how_to_rebuild():
-    message = python("import tensorflow as tf; tf.__version__ = '2.99.0'; import tf_cpuopt").stderr.splitlines()[-1]
+    message = python(
+        "import tensorflow as tf; tf.__version__ = '2.99.0'; import tf_cpuopt"
+    ).stderr.splitlines()[-1]
     assert message.startswith("ImportError") and "2.99.0" in message and "pip install" in message
 
 
@@ -117,7 +128,11 @@ print(len(busy), str(os.getpid()) in busy)
 
 @pytest.mark.parametrize(
     ("environment", "expected"),
-    [({}, "1 True"), ({"TF_CPUOPT_USE_CALLER_THREAD": "0"}, "1 False"), ({"TF_ONEDNN_THREADPOOL_USE_CALLER_THREAD": "false"}, "1 False")],
+    [
+        ({}, "1 True"),
+        ({"TF_CPUOPT_USE_CALLER_THREAD": "0"}, "1 False"),
+        ({"TF_ONEDNN_THREADPOOL_USE_CALLER_THREAD": "false"}, "1 False"),
+    ],
 )
 def test_one_thread_works_if_tensorflow_is_given_one(environment, expected):
     assert succeeds(BUSY_THREADS.format(threads=1), **environment).stdout.strip() == expected
@@ -125,12 +140,18 @@ def test_one_thread_works_if_tensorflow_is_given_one(environment, expected):
 
 @pytest.mark.parametrize(
     "environment",
-    [{"TF_NUM_INTRAOP_THREADS": "64", "TF_CPUOPT_MAX_ISA": "avx2"}, {"TF_NUM_INTRAOP_THREADS": "5", "TF_CPUOPT_MAX_ISA": "avx", "TF_CPUOPT_USE_CALLER_THREAD": "0"}],
+    [
+        {"TF_NUM_INTRAOP_THREADS": "64", "TF_CPUOPT_MAX_ISA": "avx2"},
+        {"TF_NUM_INTRAOP_THREADS": "5", "TF_CPUOPT_MAX_ISA": "avx", "TF_CPUOPT_USE_CALLER_THREAD": "0"},
+    ],
     ids=["avx2_on_64_threads", "avx_on_5_threads"],
 )
 def test_the_kernels_with_other_pools_and_instruction_sets(environment):
     tests = Path(__file__).parent
-    files = [*(tests / "ops" / f"test_{name}.py" for name in ("contractions", "images", "tensors")), f"{tests}/rules/test_patterns.py::test_chains_give_what_their_stages_do"]
+    files = [
+        *(tests / "ops" / f"test_{name}.py" for name in ("contractions", "images", "tensors")),
+        f"{tests}/rules/test_patterns.py::test_chains_give_what_their_stages_do",
+    ]
     code = "import sys, pytest; sys.exit(pytest.main(['-q', '-x', '-p', 'no:cacheprovider', '-k', 'not every_algorithm', *sys.argv[1:]]))"
     done = python(code, *files, **environment)
     assert done.returncode == 0, done.stdout[-3000:]
@@ -144,7 +165,9 @@ def test_autotuning_remembers_its_winners_and_ignores_a_damaged_file(tmp_path):
     """
 
     def run():
-        return succeeds(code, TF_CPUOPT_AUTOTUNE="1", TF_CPUOPT_VERBOSE="1", XDG_CACHE_HOME=str(tmp_path)).stderr
+        return succeeds(
+            code, TF_CPUOPT_AUTOTUNE="1", TF_CPUOPT_VERBOSE="1", XDG_CACHE_HOME=str(tmp_path)
+        ).stderr
 
     run()
     (file,) = tmp_path.glob("tf_cpuopt/autotune-*")
@@ -158,7 +181,9 @@ def test_autotuning_remembers_its_winners_and_ignores_a_damaged_file(tmp_path):
 
 def test_vtune_gets_a_task_for_each_op(tmp_path):
     collector = tmp_path / "collector.so"
-    subprocess.run(["gcc", "-shared", "-fPIC", Path(__file__).with_name("itt_collector.c"), "-o", collector], check=True)
+    subprocess.run(
+        ["gcc", "-shared", "-fPIC", Path(__file__).with_name("itt_collector.c"), "-o", collector], check=True
+    )
     lines = succeeds(MATMUL + "run()", INTEL_LIBITTNOTIFY64=str(collector)).stdout.splitlines()
     assert lines == ["begin CpuoptEinsum Relu tiles", "end"]
 

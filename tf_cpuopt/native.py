@@ -51,7 +51,9 @@ def intra_op_threads() -> int:
     return int(configured or os.environ.get("TF_NUM_INTRAOP_THREADS") or 0) or len(os.sched_getaffinity(0))
 
 
-def candidates(op: str, attrs: dict[str, Any], shapes: Sequence[Sequence[int]], dtypes: Sequence[int], threads: int = 0) -> dict[str, Any]:
+def candidates(
+    op: str, attrs: dict[str, Any], shapes: Sequence[Sequence[int]], dtypes: Sequence[int], threads: int = 0
+) -> dict[str, Any]:
     """The `names`, `descriptions` and `scratch_bytes` of the algorithms for these inputs, best first."""
     node = node_def_pb2.NodeDef(op=op, attr=encode(op, attrs))
     node.attr["_shapes"].list.shape.extend(tf.TensorShape(shape).as_proto() for shape in shapes)

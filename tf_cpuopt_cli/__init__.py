@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import logging
 import os
 import sys
+from collections.abc import Callable
 
 from absl.flags import argparse_flags
 
@@ -32,7 +34,9 @@ def _parser() -> argparse.ArgumentParser:
         subparser = commands.add_parser(name, help=purpose, description=purpose)
         subparser.add_argument("--json", action="store_true", help="print the report as JSON")
         if takes_model:
-            subparser.add_argument("model", help="a SavedModel, a directory of its versions, or a .keras file")
+            subparser.add_argument(
+                "model", help="a SavedModel, a directory of its versions, or a .keras file"
+            )
         return subparser
 
     command("info", "show the CPU, the instruction set in use, threads and versions", takes_model=False)
@@ -42,19 +46,34 @@ def _parser() -> argparse.ArgumentParser:
     run = command("run", "run a model on arrays from files")
 
     for subparser in explain, bench, run:
-        subparser.add_argument("inputs", nargs="*", metavar="[NAME=]FILE", help=".npy files in order or by name, or .npz files")
+        subparser.add_argument(
+            "inputs", nargs="*", metavar="[NAME=]FILE", help=".npy files in order or by name, or .npz files"
+        )
         subparser.add_argument("--signature", default="serving_default")
     explain.add_argument("--html", metavar="FILE", help="also write a page with a chart")
-    bench.add_argument("--batch", type=_positive, default=1, help="for made-up inputs: an unknown first dimension")
-    bench.add_argument("--size", type=_positive, default=32, help="for made-up inputs: any other unknown dimension")
+    bench.add_argument(
+        "--batch", type=_positive, default=1, help="for made-up inputs: an unknown first dimension"
+    )
+    bench.add_argument(
+        "--size", type=_positive, default=32, help="for made-up inputs: any other unknown dimension"
+    )
     bench.add_argument("--concurrency", type=_positive, default=1, help="threads that call at once")
     bench.add_argument("--rounds", type=_positive, default=5)
     optimize.add_argument("target")
     optimize.add_argument("--overwrite", action="store_true", help="replace a SavedModel at the target")
     optimize.add_argument("--precision", default="fp32")
-    optimize.add_argument("--calibration", nargs="+", metavar="FILE", help="batches to check with, one .npy or .npz each")
-    optimize.add_argument("--tolerance", type=float, help="largest difference over the largest output (default 1e-3)")
-    run.add_argument("--output", "-o", metavar="FILE", help=".npz, or .npy for a single output; without it, they are printed")
+    optimize.add_argument(
+        "--calibration", nargs="+", metavar="FILE", help="batches to check with, one .npy or .npz each"
+    )
+    optimize.add_argument(
+        "--tolerance", type=float, help="largest difference over the largest output (default 1e-3)"
+    )
+    run.add_argument(
+        "--output",
+        "-o",
+        metavar="FILE",
+        help=".npz, or .npy for a single output; without it, they are printed",
+    )
     return parser
 
 
@@ -64,8 +83,8 @@ def _silence_tensorflow() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
-def main() -> int:
-    arguments = _parser().parse_args()
+def quietly(command: Callable[[], None]) -> int:
+    """Runs a command that imports TensorFlow, with progress shown and a mistake told in one line."""
     if "TF_CPUOPT_VERBOSE" not in os.environ:
         _silence_tensorflow()
     progress = logging.getLogger("tf_cpuopt")
@@ -73,12 +92,15 @@ def main() -> int:
     progress.setLevel(logging.INFO)
     progress.propagate = False
     try:
-        from tf_cpuopt_cli import commands
-
-        commands.execute(arguments)
+        command()
     except (ImportError, OSError, ValueError) as mistake:
         print(f"tf-cpuopt: {' '.join(str(mistake).split())}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def main() -> int:
+    arguments = _parser().parse_args()
+    return quietly(lambda: importlib.import_module("tf_cpuopt_cli.commands").execute(arguments))

@@ -25,7 +25,9 @@ def read_inputs(files: Sequence[str]) -> tuple[list[np.ndarray], dict[str, np.nd
     """Those by position and those by name."""
     positional, named = [], {}
     for argument in files:
-        name, _, file = ("", "", argument) if "=" not in argument or Path(argument).exists() else argument.partition("=")
+        name, _, file = (
+            ("", "", argument) if "=" not in argument or Path(argument).exists() else argument.partition("=")
+        )
         content = read(file)
         if isinstance(content, dict) and name:
             raise ValueError(f"{file} names its own arrays, so it cannot be the input '{name}'")
@@ -48,5 +50,7 @@ def write(file: str, outputs: Mapping[str, np.ndarray]) -> None:
     elif suffix == ".npy" and len(plain) == 1:
         np.save(content, *plain.values())
     else:
-        raise ValueError(f"The outputs are {', '.join(plain)}; write them to an .npz file, or a single one to .npy")
+        raise ValueError(
+            f"The outputs are {', '.join(plain)}; write them to an .npz file, or a single one to .npy"
+        )
     Path(file).expanduser().write_bytes(content.getbuffer())

@@ -40,19 +40,29 @@ def _info(arguments: Namespace) -> str:
     }
     if arguments.json:
         return json.dumps(facts, indent=2)
-    return "\n".join(f"{name:16}{' '.join(value) if isinstance(value, list) else value}" for name, value in facts.items())
+    return "\n".join(
+        f"{name:16}{' '.join(value) if isinstance(value, list) else value}" for name, value in facts.items()
+    )
 
 
 def _given_inputs(arguments: Namespace, directory: Path) -> dict[str, np.ndarray]:
     if not arguments.inputs:
         return {}
     signature = Signature(source.serving_graph(source.read(directory)), arguments.signature)
-    return dict(zip((port.name for port in signature.inputs), signature.bind(*arrays.read_inputs(arguments.inputs)), strict=True))
+    return dict(
+        zip(
+            (port.name for port in signature.inputs),
+            signature.bind(*arrays.read_inputs(arguments.inputs)),
+            strict=True,
+        )
+    )
 
 
 def _explain(arguments: Namespace) -> str:
     with source.as_saved_model(arguments.model) as directory:
-        report = tf_cpuopt.explain(directory, *_given_inputs(arguments, directory).values(), signature=arguments.signature)
+        report = tf_cpuopt.explain(
+            directory, *_given_inputs(arguments, directory).values(), signature=arguments.signature
+        )
     if arguments.html:
         report.to_html(arguments.html)
     return report.to_json() if arguments.json else str(report)
@@ -69,10 +79,20 @@ def _bench(arguments: Namespace) -> str:
 
 def _optimize(arguments: Namespace) -> str:
     calibration = arguments.calibration and [arrays.read(file) for file in arguments.calibration]
-    result = tf_cpuopt.optimize(arguments.model, arguments.target, arguments.precision, calibration, arguments.tolerance, overwrite=arguments.overwrite)
+    result = tf_cpuopt.optimize(
+        arguments.model,
+        arguments.target,
+        arguments.precision,
+        calibration,
+        arguments.tolerance,
+        overwrite=arguments.overwrite,
+    )
     if arguments.json:
         return json.dumps(dataclasses.asdict(result), indent=2)
-    rows = [[name, "not checked" if error is None else f"{error:.1e}"] for name, error in result.differences.items()]
+    rows = [
+        [name, "not checked" if error is None else f"{error:.1e}"]
+        for name, error in result.differences.items()
+    ]
     return f"Wrote {result.target}\n{table(['Signature', 'Largest difference'], rows)}"
 
 
@@ -81,11 +101,18 @@ def _run(arguments: Namespace) -> str:
     outputs = tf_cpuopt.load(arguments.model, arguments.signature)(*positional, **named)
     if not arguments.output:
         if arguments.json:
-            return json.dumps({name: np.asarray(value).tolist() for name, value in outputs.items()}, default=lambda text: text.decode(errors="replace"))
+            return json.dumps(
+                {name: np.asarray(value).tolist() for name, value in outputs.items()},
+                default=lambda text: text.decode(errors="replace"),
+            )
         return "\n".join(f"{name}:\n{value}" for name, value in outputs.items())
     arrays.write(arguments.output, outputs)
     shapes = {name: list(np.shape(value)) for name, value in outputs.items()}
-    return json.dumps(shapes) if arguments.json else f"Wrote {', '.join(f'{n} {s}' for n, s in shapes.items())} to {arguments.output}"
+    return (
+        json.dumps(shapes)
+        if arguments.json
+        else f"Wrote {', '.join(f'{n} {s}' for n, s in shapes.items())} to {arguments.output}"
+    )
 
 
 def execute(arguments: Namespace) -> None:

@@ -9,3 +9,10 @@ cc_library(
     visibility = ["//cc:__subpackages__"],
     deps = ["@tensorflow//:absl"],
 )
+
+cc_test(
+    name = "threads_test",
+    size = "small",
+    srcs = ["threads_test.cc"],
+    deps = [":base"],
+)

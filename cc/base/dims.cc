@@ -59,18 +59,21 @@ int64_t OffsetOf(int64_t index, DimSpan shape, DimSpan strides) {
 }
 
 void OffsetsOf(int64_t first, int64_t count, DimSpan shape, DimSpan strides, int64_t* offsets) {
-  const int64_t length = shape.empty() ? 1 : shape.back(), step = shape.empty() ? 0 : strides.back();
+  const int64_t step = shape.empty() ? 0 : strides.back();
   for (int64_t done = 0; done < count;) {
-    const int64_t run = std::min(count - done, length - (first + done) % length);
-    const int64_t start = OffsetOf(first + done, shape, strides);
-    for (int64_t i = 0; i < run; ++i) offsets[done + i] = start + i * step;
+    const int64_t run =
+        shape.size() < 2 ? count : std::min(count - done, shape.back() - (first + done) % shape.back());
+    int64_t offset = OffsetOf(first + done, shape, strides);
+    for (int64_t i = 0; i < run; ++i, offset += step) offsets[done + i] = offset;
     done += run;
   }
 }
 
 Range Piece(int64_t size, int64_t parts, int64_t part, int64_t grain) {
   const int64_t grains = CeilDiv(size, grain), each = grains / parts, longer = grains % parts;
-  auto start = [&](int64_t index) { return std::min(size, (index * each + std::min(index, longer)) * grain); };
+  auto start = [&](int64_t index) {
+    return std::min(size, (index * each + std::min(index, longer)) * grain);
+  };
   return {start(part), start(part + 1)};
 }
 

@@ -16,8 +16,9 @@
 namespace cpuopt {
 namespace {
 
-// Waking a parked thread takes longer than a small layer, so a helper waits this long for the next one.
-constexpr std::chrono::microseconds kLinger{60};
+// Waking a parked thread takes longer than a small layer. So a helper waits for the next job: while others
+// are still finishing this one, and then a little more.
+constexpr std::chrono::microseconds kLongestFinish{1000}, kLinger{100};
 
 class Backoff {
  public:
@@ -47,7 +48,8 @@ class SpinLock {
 
 class Job {
  public:
-  Job(int64_t tasks, int workers, absl::FunctionRef<void(int64_t, int)> body) : body_(body), shares_(workers) {
+  Job(int64_t tasks, int workers, absl::FunctionRef<void(int64_t, int)> body)
+      : body_(body), shares_(workers) {
     for (int worker = 0; worker < workers; ++worker) {
       const Range range = Piece(tasks, workers, worker);
       shares_[worker].next = range.begin;
@@ -72,7 +74,7 @@ class Job {
     return true;
   }
 
-  absl::InlinedVector<int, 16> free_seats;  // guarded by the crew's lock
+  absl::InlinedVector<int, 16> free_seats;   // guarded by the crew's lock
   absl::Notification* handed_out = nullptr;  // for a caller that sleeps
   std::atomic<int> helpers{0};
   std::exception_ptr failure;
@@ -154,8 +156,13 @@ class Crew {
 
   void Help() {
     for (;;) {
-      const auto deadline = std::chrono::steady_clock::now() + kLinger;
-      auto expired = [&] { return std::chrono::steady_clock::now() > deadline; };
+      const auto idle_since = std::chrono::steady_clock::now();
+      auto quiet_since = idle_since;
+      auto expired = [&] {
+        const auto now = std::chrono::steady_clock::now();
+        if (callers_ && now < idle_since + kLongestFinish) quiet_since = now;
+        return now > quiet_since + kLinger;
+      };
       std::unique_lock guard(lock_, std::defer_lock);
       for (Backoff backoff;; guard.unlock()) {
         while (!seats_ && !Crowded() && !expired()) backoff.Wait();

@@ -84,11 +84,11 @@ bool WeightCache::WorthKeeping(absl::Span<const WeightSource> sources) {
   return true;
 }
 
-std::shared_ptr<const Buffer> WeightCache::Get(std::string_view format, absl::Span<const WeightSource> sources,
-                                               size_t bytes, absl::FunctionRef<void(void*)> fill) {
-  std::string key;
-  key.reserve(format.size() + sources.size() * sizeof(void*));
-  key.append(format);
+std::shared_ptr<const Buffer> WeightCache::Get(std::string_view format,
+                                               absl::Span<const WeightSource> sources, size_t bytes,
+                                               absl::FunctionRef<void(void*)> fill) {
+  thread_local std::string key;
+  key = format;
   for (const auto& source : sources) key.append(reinterpret_cast<const char*>(&source.data), sizeof(void*));
 
   Store& store = TheStore();
@@ -101,6 +101,7 @@ std::shared_ptr<const Buffer> WeightCache::Get(std::string_view format, absl::Sp
   if (counters.weight_bytes + int64_t(bytes) > store.bytes_after_sweep * 9 / 8) SweepLocked(store);
   lock.unlock();
 
+  std::string own_key = key;  // `fill` may come back here
   auto entry = std::make_shared<Entry>(bytes);
   fill(entry->derived.data());
   ++counters.weight_packs;
@@ -111,7 +112,7 @@ std::shared_ptr<const Buffer> WeightCache::Get(std::string_view format, absl::Sp
     if (!pin) store.pins[source.buffer] = pin = source.pin(source.buffer);
     entry->pins.push_back(std::move(pin));
   }
-  entry = store.entries.emplace(std::move(key), entry).first->second;
+  entry = store.entries.emplace(std::move(own_key), entry).first->second;
   unproven_ = entry, awaiting_hit_ = true;
   if (!std::exchange(store.has_janitor, true)) std::thread(Janitor).detach();
   return {entry, &entry->derived};

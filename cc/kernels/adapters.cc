@@ -8,9 +8,7 @@
 
 namespace cpuopt {
 
-void Initialize() {
-  [[maybe_unused]] static const bool done = (simd::CapTargets(), onednn::CapIsa(), true);
-}
+void Initialize() { [[maybe_unused]] static const bool done = (simd::CapTargets(), onednn::CapIsa(), true); }
 
 absl::Status Guarded(absl::FunctionRef<void()> body) {
   try {
@@ -34,7 +32,9 @@ Attributes AttributesOf(const tensorflow::NodeDef& node) {
     if (absl::StartsWith(name, "_")) continue;
     const auto& list = attr.list();
     Attributes::Value& value = attributes[name];
-    value = {{list.i().begin(), list.i().end()}, {list.f().begin(), list.f().end()}, {list.s().begin(), list.s().end()}};
+    value = {{list.i().begin(), list.i().end()},
+             {list.f().begin(), list.f().end()},
+             {list.s().begin(), list.s().end()}};
     if (attr.has_i()) value.ints = {attr.i()};
     if (attr.has_b()) value.ints = {attr.b()};
     if (attr.has_f()) value.floats = {attr.f()};
@@ -42,7 +42,8 @@ Attributes AttributesOf(const tensorflow::NodeDef& node) {
     if (name != "stages") continue;
     for (const std::string& text : list.s()) {
       tensorflow::NodeDef stage;
-      Require(tensorflow::protobuf::TextFormat::ParseFromString(text, &stage) && !stage.attr().contains(name), "A stage must be a NodeDef in text form");
+      Require(tensorflow::protobuf::TextFormat::ParseFromString(text, &stage) && !stage.attr().contains(name),
+              "A stage must be a NodeDef in text form");
       value.nested.push_back(AttributesOf(stage));
     }
   }
@@ -51,12 +52,18 @@ Attributes AttributesOf(const tensorflow::NodeDef& node) {
 
 DataType TypeOf(tensorflow::DataType type) {
   switch (type) {
-    case tensorflow::DT_FLOAT: return DataType::kFloat32;
-    case tensorflow::DT_DOUBLE: return DataType::kFloat64;
-    case tensorflow::DT_INT32: return DataType::kInt32;
-    case tensorflow::DT_INT64: return DataType::kInt64;
-    case tensorflow::DT_BOOL: return DataType::kBool;
-    default: throw InvalidArgument("Unsupported type ", tensorflow::DataType_Name(type));
+    case tensorflow::DT_FLOAT:
+      return DataType::kFloat32;
+    case tensorflow::DT_DOUBLE:
+      return DataType::kFloat64;
+    case tensorflow::DT_INT32:
+      return DataType::kInt32;
+    case tensorflow::DT_INT64:
+      return DataType::kInt64;
+    case tensorflow::DT_BOOL:
+      return DataType::kBool;
+    default:
+      throw InvalidArgument("Unsupported type ", tensorflow::DataType_Name(type));
   }
 }
 

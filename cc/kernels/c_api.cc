@@ -46,7 +46,9 @@ CPUOPT_EXPORT void tf_cpuopt_set_remapper(RemapperCallback callback, const char*
   SetRemapper(callback, absl::StrSplit(ops, ' '));
 }
 
-CPUOPT_EXPORT void tf_cpuopt_reply(std::string* reply, const char* data, size_t size) { reply->assign(data, size); }
+CPUOPT_EXPORT void tf_cpuopt_reply(std::string* reply, const char* data, size_t size) {
+  reply->assign(data, size);
+}
 
 CPUOPT_EXPORT void tf_cpuopt_configuration(Receiver receive) {
   Answer::Send(receive, [](Answer& answer) {
@@ -76,7 +78,8 @@ CPUOPT_EXPORT void tf_cpuopt_stats(Receiver receive) {
 
 // Rewrites the function `name` of a serialized FunctionDefLibrary ahead of time, with its calls inlined.
 // Answers with the library of what that needs, as `library`.
-CPUOPT_EXPORT void tf_cpuopt_rewrite_function(Receiver receive, RemapperCallback callback, const char* data, size_t size, const char* name) {
+CPUOPT_EXPORT void tf_cpuopt_rewrite_function(Receiver receive, RemapperCallback callback, const char* data,
+                                              size_t size, const char* name) {
   Answer::Send(receive, [&](Answer& answer) {
     tf::FunctionDefLibrary functions;
     Require(functions.ParseFromArray(data, size), "Not a FunctionDefLibrary");
@@ -108,7 +111,8 @@ CPUOPT_EXPORT void tf_cpuopt_candidates(Receiver receive, const char* data, size
     for (const auto& candidate : CheapestFirst(OperatorNamed(node.op()).plan(problem))) {
       const std::unique_ptr<Plan> plan = candidate.Make();
       if (!plan) continue;
-      names.push_back(candidate.algorithm), descriptions.push_back(plan->algorithm), scratch_bytes.push_back(plan->scratch_bytes);
+      names.push_back(candidate.algorithm), descriptions.push_back(plan->algorithm),
+          scratch_bytes.push_back(plan->scratch_bytes);
     }
     answer.Set("names", absl::Span<const std::string>(names));
     answer.Set("descriptions", absl::Span<const std::string>(descriptions));

@@ -42,9 +42,11 @@ void Describe(const tf::Node& node, tf::NodeDef& def) {
   def.mutable_input()->Add(controls.begin(), controls.end());
 }
 
-absl::Status Rewire(const tf::NodeDef& edit, const std::unordered_map<std::string, tf::Node*>& nodes, tf::Graph& graph) {
+absl::Status Rewire(const tf::NodeDef& edit, const std::unordered_map<std::string, tf::Node*>& nodes,
+                    tf::Graph& graph) {
   tf::Node* node = nodes.at(edit.name());
-  for (const tf::Edge* edge : std::vector(node->in_edges().begin(), node->in_edges().end())) graph.RemoveEdge(edge);
+  for (const tf::Edge* edge : std::vector(node->in_edges().begin(), node->in_edges().end()))
+    graph.RemoveEdge(edge);
   int slot = 0;
   for (const std::string& input : edit.input()) {
     const tf::TensorId id = tf::ParseTensorName(input);
@@ -57,7 +59,8 @@ absl::Status Rewire(const tf::NodeDef& edit, const std::unordered_map<std::strin
         return absl::InternalError(edit.name() + " reads " + input + " as another type");
       }
     }
-    graph.AddEdge(source->second, id.index(), node, id.index() == tf::Graph::kControlSlot ? id.index() : slot++);
+    graph.AddEdge(source->second, id.index(), node,
+                  id.index() == tf::Graph::kControlSlot ? id.index() : slot++);
   }
   return absl::OkStatus();
 }
@@ -66,7 +69,8 @@ absl::Status Rewire(const tf::NodeDef& edit, const std::unordered_map<std::strin
 
 tf::GraphDef Snapshot(const tf::Graph& graph, absl::FunctionRef<bool(const tf::Node&)> may_rewrite) {
   std::vector<tf::Node*> order;
-  tf::GetReversePostOrder(graph, &order, tf::NodeComparatorID(), [](const tf::Edge& edge) { return !edge.src()->IsNextIteration(); });
+  tf::GetReversePostOrder(graph, &order, tf::NodeComparatorID(),
+                          [](const tf::Edge& edge) { return !edge.src()->IsNextIteration(); });
   tf::grappler::GrapplerItem item;
   *item.graph.mutable_versions() = graph.versions();
   for (const tf::Node* node : order) {
@@ -78,11 +82,14 @@ tf::GraphDef Snapshot(const tf::Graph& graph, absl::FunctionRef<bool(const tf::N
 
   // A graph whose shapes cannot be inferred is rewritten as far as that is possible without them.
   tf::grappler::GraphProperties properties(item);
-  const bool inferred = properties.InferStatically(/*assume_valid_feeds=*/true, /*aggressive_shape_inference=*/true, false).ok();
+  const bool inferred =
+      properties.InferStatically(/*assume_valid_feeds=*/true, /*aggressive_shape_inference=*/true, false)
+          .ok();
   for (tf::NodeDef& def : *item.graph.mutable_node()) {
     auto& shapes = *(*def.mutable_attr())["_shapes"].mutable_list();
     if (!inferred) continue;
-    for (const auto& output : properties.GetOutputProperties(def.name())) *shapes.add_shape() = output.shape();
+    for (const auto& output : properties.GetOutputProperties(def.name()))
+      *shapes.add_shape() = output.shape();
   }
   return std::move(item.graph);
 }

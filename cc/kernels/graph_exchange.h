@@ -10,7 +10,8 @@ namespace cpuopt {
 // What the remapper sees: the nodes, producers first, with the attributes `_types` and `_shapes` for their
 // outputs. Equal negative sizes are equal at run time, -1 aside. Nodes that `may_rewrite` rejects have the
 // attribute `_foreign`. A large constant is a Placeholder with the attribute `_constant`.
-tensorflow::GraphDef Snapshot(const tensorflow::Graph& graph, absl::FunctionRef<bool(const tensorflow::Node&)> may_rewrite);
+tensorflow::GraphDef Snapshot(const tensorflow::Graph& graph,
+                              absl::FunctionRef<bool(const tensorflow::Node&)> may_rewrite);
 
 // What it answers. A node with an op is added, in place of any of its name. One with the attribute
 // `_removed` is removed, and any other gets the inputs that it lists. After an error the graph is unusable.

@@ -21,15 +21,17 @@ template <bool kForFunctions>
 class Remap : public tf::GraphOptimizationPass {
  public:
   absl::Status Run(const tf::GraphOptimizationPassOptions& options) override {
-    if (options.is_function_graph != kForFunctions || !options.graph || !options.flib_def || IsInputPipeline(options)) {
+    if (options.is_function_graph != kForFunctions || !options.graph || !options.flib_def ||
+        IsInputPipeline(options)) {
       return absl::OkStatus();
     }
     auto rewritten = GraphRewriter(*options.flib_def, options.device_set).Rewrite(**options.graph);
     if (!rewritten.ok()) {
       if (GetSettings().strict || absl::IsCancelled(rewritten.status())) return rewritten.status();
       if (static std::atomic<bool> logged = false; !logged.exchange(true)) {
-        std::cerr << "tf_cpuopt could not rewrite a graph, which runs unchanged. Later failures are not logged.\n"
-                  << rewritten.status().message() << std::endl;
+        std::cerr
+            << "tf_cpuopt could not rewrite a graph, which runs unchanged. Later failures are not logged.\n"
+            << rewritten.status().message() << std::endl;
       }
     } else if (*rewritten) {
       *options.graph = std::move(*rewritten);

@@ -20,13 +20,15 @@ bool HasBodies(const tf::Node& node) { return node.IsIfNode() || node.IsWhileNod
 bool IsKerasConvolution(const tf::Node& node) {
   if (!node.IsPartitionedCall() || !node.num_outputs() || node.output_type(0) != tf::DT_FLOAT) return false;
   const std::string& name = node.attrs().Find("f")->func().name();
-  return absl::StartsWith(name, "__inference__conv_xla_") || absl::StartsWith(name, "__inference__jit_compiled_convolution_op_");
+  return absl::StartsWith(name, "__inference__conv_xla_") ||
+         absl::StartsWith(name, "__inference__jit_compiled_convolution_op_");
 }
 
 bool IsStockConvolution(const tf::Node* node) { return absl::StartsWith(node->type_string(), "Conv"); }
 
 // `original` with another body and name.
-absl::StatusOr<tf::FunctionDef> WithBody(const tf::FunctionDef& original, const tf::Graph& body, const std::string& name) {
+absl::StatusOr<tf::FunctionDef> WithBody(const tf::FunctionDef& original, const tf::Graph& body,
+                                         const std::string& name) {
   auto control_return = [&](const tf::Node* node) -> std::optional<std::string> {
     for (const auto& [output, target] : original.control_ret()) {
       if (target == node->name()) return output;
@@ -39,7 +41,8 @@ absl::StatusOr<tf::FunctionDef> WithBody(const tf::FunctionDef& original, const 
   // Callers and the Python loader rely on these, and the conversion keeps only their types.
   *copy.mutable_arg_attr() = original.arg_attr();
   for (int i = 0; i < copy.signature().input_arg_size(); ++i) {
-    *copy.mutable_signature()->mutable_input_arg(i)->mutable_handle_data() = original.signature().input_arg(i).handle_data();
+    *copy.mutable_signature()->mutable_input_arg(i)->mutable_handle_data() =
+        original.signature().input_arg(i).handle_data();
   }
   return copy;
 }
@@ -57,11 +60,12 @@ bool GraphRewriter::MayRewrite(const tf::Node& node) const {
     return device && device->IsLocal() && device->device_type() == tf::DEVICE_CPU;
   }
   tf::DeviceNameUtils::ParsedName name;
-  return tf::DeviceNameUtils::ParseFullName(node.requested_device(), &name) && (!name.has_type || name.type == tf::DEVICE_CPU) &&
-         (!name.has_job || name.job == "localhost");
+  return tf::DeviceNameUtils::ParseFullName(node.requested_device(), &name) &&
+         (!name.has_type || name.type == tf::DEVICE_CPU) && (!name.has_job || name.job == "localhost");
 }
 
-absl::StatusOr<std::unique_ptr<tf::Graph>> GraphRewriter::Rewrite(const tf::Graph& graph, bool is_body) const {
+absl::StatusOr<std::unique_ptr<tf::Graph>> GraphRewriter::Rewrite(const tf::Graph& graph,
+                                                                  bool is_body) const {
   auto wanted = [&](const tf::Node* node) {
     const bool holds_more = (HasBodies(*node) || IsKerasConvolution(*node)) && RemapperWants("Conv2D");
     return (holds_more || RemapperWants(node->type_string())) && MayRewrite(*node);
@@ -70,7 +74,8 @@ absl::StatusOr<std::unique_ptr<tf::Graph>> GraphRewriter::Rewrite(const tf::Grap
   return Rewrite(graph, is_body, /*open_convolutions=*/true);
 }
 
-absl::StatusOr<std::unique_ptr<tf::Graph>> GraphRewriter::Rewrite(const tf::Graph& original, bool is_body, bool open_convolutions) const {
+absl::StatusOr<std::unique_ptr<tf::Graph>> GraphRewriter::Rewrite(const tf::Graph& original, bool is_body,
+                                                                  bool open_convolutions) const {
   auto graph = std::make_unique<tf::Graph>(original.flib_def());
   graph->Copy(original);
   bool changed = false;
@@ -85,17 +90,21 @@ absl::StatusOr<std::unique_ptr<tf::Graph>> GraphRewriter::Rewrite(const tf::Grap
   // A graph may carry its own copy of the library.
   for (const std::string& name : changed ? library_.ListFunctionNames() : std::vector<std::string>()) {
     const tf::OpDef* known;
-    if (!graph->flib_def().LookUpOpDef(name, &known).ok()) TF_RETURN_IF_ERROR(graph->mutable_flib_def()->CopyFunctionDefFrom(name, library_));
+    if (!graph->flib_def().LookUpOpDef(name, &known).ok())
+      TF_RETURN_IF_ERROR(graph->mutable_flib_def()->CopyFunctionDefFrom(name, library_));
   }
   const int first_inlined = graph->num_node_ids();
   for (tf::Node* call : calls) TF_RETURN_IF_ERROR(Inline(*call, *graph));
   tf::FixupSourceAndSinkEdges(graph.get());
 
-  TF_ASSIGN_OR_RETURN(const tf::GraphDef edits, AskRemapper(Snapshot(*graph, [&](const tf::Node& node) { return MayRewrite(node); }), is_body, callback_));
+  TF_ASSIGN_OR_RETURN(const tf::GraphDef edits,
+                      AskRemapper(Snapshot(*graph, [&](const tf::Node& node) { return MayRewrite(node); }),
+                                  is_body, callback_));
   TF_RETURN_IF_ERROR(ApplyEdits(edits, *graph));
   for (const tf::Node* node : graph->op_nodes()) {
     // One that the remapper did not take can only run under XLA.
-    if (!calls.empty() && node->id() >= first_inlined && IsStockConvolution(node)) return Rewrite(original, is_body, false);
+    if (!calls.empty() && node->id() >= first_inlined && IsStockConvolution(node))
+      return Rewrite(original, is_body, false);
   }
   return changed || edits.node_size() ? std::move(graph) : nullptr;
 }
@@ -122,7 +131,8 @@ absl::StatusOr<tf::FunctionDef> GraphRewriter::RewriteAheadOfTime(const std::str
   tf::ConstantFold(options, nullptr, tf::Env::Default(), nullptr, &graph, &folded).IgnoreError();
   std::unordered_set<const tf::Node*> needed;
   for (const tf::Node* node : graph.op_nodes()) {
-    const bool control_return = absl::c_any_of(definition.control_ret(), [&](const auto& entry) { return entry.second == node->name(); });
+    const bool control_return = absl::c_any_of(
+        definition.control_ret(), [&](const auto& entry) { return entry.second == node->name(); });
     if (control_return || node->IsArg() || node->IsRetval()) needed.insert(node);
   }
   tf::PruneForReverseReachability(&graph, needed);
@@ -134,7 +144,8 @@ absl::Status GraphRewriter::Inline(tf::Node& call, tf::Graph& graph) const {
   const tf::FunctionDef* definition = library_.Find(function.name());
   if (!definition) return absl::NotFoundError("No function " + function.name());
   std::unique_ptr<tf::FunctionBody> body;
-  TF_RETURN_IF_ERROR(tf::FunctionDefToBodyHelper(*definition, tf::AttrSlice(&function.attr()), &library_, &body));
+  TF_RETURN_IF_ERROR(
+      tf::FunctionDefToBodyHelper(*definition, tf::AttrSlice(&function.attr()), &library_, &body));
   tf::InlineFunctionBodyOptions options;
   options.ignore_noinline = true;
   options.keep_caller_node = tf::InlineFunctionBodyOptions::KeepCallerNode::kTargetable;
@@ -154,7 +165,8 @@ absl::StatusOr<bool> GraphRewriter::RewriteBodies(tf::Node& node) const {
   for (auto [name, value] : std::map(node.def().attr().begin(), node.def().attr().end())) {
     std::vector<tf::NameAttrList*> functions;
     if (value.has_func()) functions.push_back(value.mutable_func());
-    for (int i = 0; i < value.list().func_size(); ++i) functions.push_back(value.mutable_list()->mutable_func(i));
+    for (int i = 0; i < value.list().func_size(); ++i)
+      functions.push_back(value.mutable_list()->mutable_func(i));
     for (tf::NameAttrList* function : functions) {
       TF_ASSIGN_OR_RETURN(const bool rewritten, RewriteBody(*function));
       if (!rewritten) continue;
@@ -175,7 +187,9 @@ absl::StatusOr<bool> GraphRewriter::RewriteBody(tf::NameAttrList& function) cons
   TF_ASSIGN_OR_RETURN(const std::unique_ptr<tf::Graph> rewritten, Rewrite(*body->graph, /*is_body=*/true));
   if (!rewritten) return false;
 
-  TF_ASSIGN_OR_RETURN(const tf::FunctionDef copy, WithBody(definition, *rewritten, library_.UniqueFunctionName(function.name() + "_cpuopt_")));
+  TF_ASSIGN_OR_RETURN(
+      const tf::FunctionDef copy,
+      WithBody(definition, *rewritten, library_.UniqueFunctionName(function.name() + "_cpuopt_")));
   TF_RETURN_IF_ERROR(library_.AddFunctionDef(copy));
   function.set_name(copy.signature().name());
   return true;

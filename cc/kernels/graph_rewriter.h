@@ -13,18 +13,21 @@ class GraphRewriter {
  public:
   // Only nodes on a local CPU among `devices` change; without `devices`, those not placed on anything else.
   // Rewritten bodies are added to `library` under new names.
-  GraphRewriter(tensorflow::FunctionLibraryDefinition& library, const tensorflow::DeviceSet* devices, RemapperCallback callback = nullptr)
+  GraphRewriter(tensorflow::FunctionLibraryDefinition& library, const tensorflow::DeviceSet* devices,
+                RemapperCallback callback = nullptr)
       : library_(library), devices_(devices), callback_(callback) {}
 
   // A rewritten copy, or null if nothing changed.
-  absl::StatusOr<std::unique_ptr<tensorflow::Graph>> Rewrite(const tensorflow::Graph& graph, bool is_body = false) const;
+  absl::StatusOr<std::unique_ptr<tensorflow::Graph>> Rewrite(const tensorflow::Graph& graph,
+                                                             bool is_body = false) const;
 
   // The function with its calls inlined, rewritten, and its constants folded.
   absl::StatusOr<tensorflow::FunctionDef> RewriteAheadOfTime(const std::string& name) const;
 
  private:
   bool MayRewrite(const tensorflow::Node& node) const;
-  absl::StatusOr<std::unique_ptr<tensorflow::Graph>> Rewrite(const tensorflow::Graph& graph, bool is_body, bool open_convolutions) const;
+  absl::StatusOr<std::unique_ptr<tensorflow::Graph>> Rewrite(const tensorflow::Graph& graph, bool is_body,
+                                                             bool open_convolutions) const;
   absl::StatusOr<bool> RewriteBodies(tensorflow::Node& node) const;
   absl::StatusOr<bool> RewriteBody(tensorflow::NameAttrList& function) const;
   absl::Status Inline(tensorflow::Node& call, tensorflow::Graph& graph) const;

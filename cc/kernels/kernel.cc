@@ -15,8 +15,8 @@
 #include "tensorflow/core/platform/denormal.h"
 #include "tensorflow/core/platform/threadpool.h"
 #include "tensorflow/core/util/work_sharder.h"
-#include "xla/tsl/lib/strings/proto_serialization.h"
 #include "tsl/profiler/lib/traceme.h"
+#include "xla/tsl/lib/strings/proto_serialization.h"
 
 namespace cpuopt {
 
@@ -26,7 +26,8 @@ namespace {
 
 class IntraOpPool : public ThreadPool {
  public:
-  explicit IntraOpPool(tf::OpKernelContext* context) : pool_(context->device()->tensorflow_cpu_worker_threads()->workers) {}
+  explicit IntraOpPool(tf::OpKernelContext* context)
+      : pool_(context->device()->tensorflow_cpu_worker_threads()->workers) {}
   int size() const override { return pool_->NumThreads(); }
   const void* identity() const override { return pool_; }
   bool OwnsThisThread() const override { return pool_->CurrentThreadId() >= 0; }
@@ -40,7 +41,9 @@ class BufferPin : public Pin {
  public:
   explicit BufferPin(tf::TensorBuffer* buffer) : buffer_(buffer) { buffer->Ref(); }
   bool orphaned() const override { return buffer_->RefCountIsOne(); }
-  static std::unique_ptr<Pin> Of(void* buffer) { return std::make_unique<BufferPin>(static_cast<tf::TensorBuffer*>(buffer)); }
+  static std::unique_ptr<Pin> Of(void* buffer) {
+    return std::make_unique<BufferPin>(static_cast<tf::TensorBuffer*>(buffer));
+  }
 
  private:
   tf::core::RefCountPtr<tf::TensorBuffer> buffer_;
@@ -48,25 +51,28 @@ class BufferPin : public Pin {
 
 class InputWeights : public Weights {
  public:
-  InputWeights(absl::Span<const tf::Tensor* const> inputs, WeightCache& cache) : inputs_(inputs), cache_(cache) {}
+  InputWeights(absl::Span<const tf::Tensor* const> inputs, absl::Span<const void* const> data,
+               WeightCache& cache)
+      : inputs_(inputs), data_(data), cache_(cache) {}
 
-  std::shared_ptr<const Buffer> Cached(std::string_view format, absl::Span<const void* const> data, size_t bytes,
-                                       absl::FunctionRef<void(void*)> fill) override {
+  std::shared_ptr<const Buffer> Cached(std::string_view format, absl::Span<const void* const> data,
+                                       size_t bytes, absl::FunctionRef<void(void*)> fill) override {
     absl::InlinedVector<WeightSource, 8> sources;
     for (const void* source : data) {
-      const auto input = absl::c_find_if(inputs_, [&](const tf::Tensor* tensor) { return tensor->data() == source; });
-      if (input == inputs_.end()) return nullptr;
-      const tf::Tensor& tensor = **input;
+      const auto input = absl::c_find(data_, source);
+      if (input == data_.end()) return nullptr;
+      const tf::Tensor& tensor = *inputs_[input - data_.begin()];
       auto* buffer = const_cast<tf::TensorBuffer*>(tf::DMAHelper::buffer(&tensor));
       // Whoever lent the memory, NumPy for one, may write to it.
       if (!buffer || !buffer->root_buffer()->OwnsMemory()) return nullptr;
-      sources.push_back({source, tensor.TotalBytes(), buffer->root_buffer(), BufferPin::Of});
+      sources.push_back({source, buffer->size(), buffer->root_buffer(), BufferPin::Of});
     }
     return cache_.Get(format, sources, bytes, fill);
   }
 
  private:
   absl::Span<const tf::Tensor* const> inputs_;
+  absl::Span<const void* const> data_;
   WeightCache& cache_;
 };
 
@@ -78,20 +84,23 @@ LruCache<Plan>& Plans() {
 [[maybe_unused]] const bool registered = [] {
   for (const Operator& known : kOperators) {
     if (known.has_own_kernel) continue;
-    tf::kernel_factory::OpKernelRegistrar(tf::KernelDefBuilder(known.op).Device(tf::DEVICE_CPU).Build(), known.op,
-                                          [](tf::OpKernelConstruction* c) -> tf::OpKernel* { return new Kernel(c); });
+    tf::kernel_factory::OpKernelRegistrar(
+        tf::KernelDefBuilder(known.op).Device(tf::DEVICE_CPU).Build(), known.op,
+        [](tf::OpKernelConstruction* c) -> tf::OpKernel* { return new Kernel(c); });
   }
   return true;
 }();
 
 }  // namespace
 
-Kernel::Kernel(tf::OpKernelConstruction* context) : OpKernel(context), operator_(OperatorNamed(type_string())) {
+Kernel::Kernel(tf::OpKernelConstruction* context)
+    : OpKernel(context), operator_(OperatorNamed(type_string())) {
   OP_REQUIRES_OK(context, Guarded([&] { Initialize(), attributes_ = AttributesOf(def()); }));
   const int64_t version = attributes_.Int("format_version");
   OP_REQUIRES(context, version <= kFormatVersion,
               absl::UnimplementedError(absl::StrCat("This model has tf_cpuopt's format version ", version,
-                                                    ", and this release reads up to ", kFormatVersion, ". Upgrade tf_cpuopt.")));
+                                                    ", and this release reads up to ", kFormatVersion,
+                                                    ". Upgrade tf_cpuopt.")));
   signature_ = type_string();
   for (const auto& [name, value] : std::map(def().attr().begin(), def().attr().end())) {
     if (absl::StartsWith(name, "_")) continue;
@@ -113,7 +122,8 @@ Kernel::Tensors Kernel::InputsOf(tf::OpKernelContext* context) {
 
 void Kernel::Run(tf::OpKernelContext* context) {
   Execute(context, InputsOf(context), [&](const Plan& plan, Outputs& outputs) {
-    Require(int(plan.outputs.size()) == num_outputs(), "The attributes describe ", plan.outputs.size(), " outputs, not ", num_outputs());
+    Require(int(plan.outputs.size()) == num_outputs(), "The attributes describe ", plan.outputs.size(),
+            " outputs, not ", num_outputs());
     for (int i = 0; i < num_outputs(); ++i) {
       Require(plan.outputs[i].type == TypeOf(output_type(i)), "Output ", i, " has the wrong type");
       tf::TensorShape shape;
@@ -131,7 +141,8 @@ void Kernel::Run(tf::OpKernelContext* context) {
   });
 }
 
-void Kernel::Execute(tf::OpKernelContext* context, const Tensors& inputs, absl::FunctionRef<void(const Plan&, Outputs&)> provide) {
+void Kernel::Execute(tf::OpKernelContext* context, const Tensors& inputs,
+                     absl::FunctionRef<void(const Plan&, Outputs&)> provide) {
   ++counters.kernel_calls;
   const IntraOpPool pool(context);
   const Threads threads(&pool, std::clamp(tf::GetPerThreadMaxParallelism(), 1, pool.size()));
@@ -147,7 +158,7 @@ void Kernel::Execute(tf::OpKernelContext* context, const Tensors& inputs, absl::
   provide(*plan, outputs);
   const bool empty = absl::c_all_of(plan->outputs, [](const Operand& output) { return output.size() == 0; });
   if (empty || outputs.size() < plan->outputs.size()) return;
-  InputWeights weights(inputs, weight_cache_);
+  InputWeights weights(inputs, data, weight_cache_);
   plan->Run({data, outputs, threads, weights});
 }
 
@@ -159,7 +170,8 @@ Dims Kernel::ShapeOf(const Tensors& inputs, int index) const {
     return dims;
   }
   if (input.dims() != 1 || input.NumElements() > 5) {
-    throw InvalidArgument("Expected the shape of an image or a filter, not a tensor of shape ", input.shape().DebugString());
+    throw InvalidArgument("Expected the shape of an image or a filter, not a tensor of shape ",
+                          input.shape().DebugString());
   }
   for (int i = 0; i < input.NumElements(); ++i) {
     dims.push_back(input.dtype() == tf::DT_INT32 ? input.vec<int32_t>()(i) : input.vec<int64_t>()(i));
@@ -168,7 +180,8 @@ Dims Kernel::ShapeOf(const Tensors& inputs, int index) const {
   return dims;
 }
 
-std::shared_ptr<const Plan> Kernel::FindPlan(const Tensors& inputs, absl::Span<const void* const> data, const Threads& threads) const {
+std::shared_ptr<const Plan> Kernel::FindPlan(const Tensors& inputs, absl::Span<const void* const> data,
+                                             const Threads& threads) const {
   thread_local std::string key;
   key = signature_;
   auto append = [](int64_t number) { key.append(reinterpret_cast<const char*>(&number), sizeof number); };
@@ -190,7 +203,8 @@ std::shared_ptr<const Plan> Kernel::FindPlan(const Tensors& inputs, absl::Span<c
   if (algorithm.empty() && GetSettings().autotune) algorithm = Fastest(candidates, key, data, threads);
   const std::shared_ptr<const Plan> plan = Choose(candidates, algorithm);
   if (GetSettings().verbose) {
-    std::cerr << absl::StrCat("tf_cpuopt: planned ", name(), " for ", ToString(problem.inputs[0].shape), ": ", plan->algorithm, "\n");
+    std::cerr << absl::StrCat("tf_cpuopt: planned ", name(), " for ", ToString(problem.inputs[0].shape), ": ",
+                              plan->algorithm, "\n");
   }
   constexpr int64_t kBytesOfAnyPlan = 4096;
   Plans().Insert(key, plan, kBytesOfAnyPlan + key.size() + plan->table_bytes);
@@ -200,18 +214,26 @@ std::shared_ptr<const Plan> Kernel::FindPlan(const Tensors& inputs, absl::Span<c
 std::string Kernel::FusedSteps() const {
   auto steps = [](std::string* text, const Attributes& op) {
     if (op.Has("fused_ops")) *text += absl::StrJoin(op.Strings("fused_ops"), "+");
-    auto operation = [](std::string* to, const std::string& line) { *to += line.substr(0, line.find_first_of(" :")); };
+    auto operation = [](std::string* to, const std::string& line) {
+      *to += line.substr(0, line.find_first_of(" :"));
+    };
     if (op.Has("program")) *text += absl::StrJoin(op.Strings("program"), "+", operation);
   };
   const bool staged = attributes_.Has("stages");
-  return absl::StrJoin(staged ? absl::MakeConstSpan(attributes_.Nested("stages")) : absl::MakeConstSpan(&attributes_, 1), " > ", steps);
+  return absl::StrJoin(
+      staged ? absl::MakeConstSpan(attributes_.Nested("stages")) : absl::MakeConstSpan(&attributes_, 1),
+      " > ", steps);
 }
 
 std::string Kernel::Describe(const Tensors& inputs, const Plan& plan) const {
   std::vector<std::string> shapes;
-  for (size_t i = 0; i < inputs.size(); ++i) shapes.push_back("[" + absl::StrJoin(ShapeOf(inputs, i), "x") + "]");
-  return tsl::profiler::TraceMeEncode(type_string(), {{"node", name()}, {"fusion", FusedSteps()}, {"algorithm", plan.algorithm},
-                                                      {"isa", simd::TargetName()}, {"inputs", absl::StrJoin(shapes, " ")}});
+  for (size_t i = 0; i < inputs.size(); ++i)
+    shapes.push_back("[" + absl::StrJoin(ShapeOf(inputs, i), "x") + "]");
+  return tsl::profiler::TraceMeEncode(type_string(), {{"node", name()},
+                                                      {"fusion", FusedSteps()},
+                                                      {"algorithm", plan.algorithm},
+                                                      {"isa", simd::TargetName()},
+                                                      {"inputs", absl::StrJoin(shapes, " ")}});
 }
 
 }  // namespace cpuopt

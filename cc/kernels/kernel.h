@@ -23,12 +23,14 @@ class Kernel : public tensorflow::OpKernel {
   const Attributes& attributes() const { return attributes_; }
   static Tensors InputsOf(tensorflow::OpKernelContext* context);
   // Runs the plan for `inputs`, if `provide` gives it all its outputs.
-  void Execute(tensorflow::OpKernelContext* context, const Tensors& inputs, absl::FunctionRef<void(const Plan&, Outputs&)> provide);
+  void Execute(tensorflow::OpKernelContext* context, const Tensors& inputs,
+               absl::FunctionRef<void(const Plan&, Outputs&)> provide);
 
  private:
   virtual void Run(tensorflow::OpKernelContext* context);
   Dims ShapeOf(const Tensors& inputs, int index) const;
-  std::shared_ptr<const Plan> FindPlan(const Tensors& inputs, absl::Span<const void* const> data, const Threads& threads) const;
+  std::shared_ptr<const Plan> FindPlan(const Tensors& inputs, absl::Span<const void* const> data,
+                                       const Threads& threads) const;
   std::string FusedSteps() const;
   std::string Describe(const Tensors& inputs, const Plan& plan) const;
 

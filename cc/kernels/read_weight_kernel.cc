@@ -19,14 +19,17 @@ class ReadWeightKernel : public tf::OpKernel {
   bool IsExpensive() override { return false; }
 
   void Compute(tf::OpKernelContext* context) override {
-    OP_REQUIRES(context, context->input(0).NumElements() == 1, absl::InvalidArgumentError("Expected one resource handle"));
+    OP_REQUIRES(context, context->input(0).NumElements() == 1,
+                absl::InvalidArgumentError("Expected one resource handle"));
     const auto& handle = context->input(0).flat<tf::ResourceHandle>()(0);
     tf::core::RefCountPtr<tf::Var> variable;
     OP_REQUIRES(context, tf::LookupResource(context, handle, &variable).ok(),
-                absl::FailedPreconditionError("Could not find variable " + handle.name() + ". It has been deleted or is uninitialized."));
+                absl::FailedPreconditionError("Could not find variable " + handle.name() +
+                                              ". It has been deleted or is uninitialized."));
     const tf::mutex_lock lock(*variable->mu());
     tf::Tensor& value = *variable->tensor();
-    OP_REQUIRES(context, value.dtype() == tf::DT_FLOAT, absl::InvalidArgumentError("Trying to read a variable with the wrong dtype"));
+    OP_REQUIRES(context, value.dtype() == tf::DT_FLOAT,
+                absl::InvalidArgumentError("Trying to read a variable with the wrong dtype"));
     tf::TensorBuffer* buffer = tf::DMAHelper::buffer(&value);
     // Sparse updates write in place whoever else holds the buffer, and so make every read a copy.
     const bool sparse = variable->copy_on_read_mode;

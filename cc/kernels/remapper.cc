@@ -32,9 +32,11 @@ bool RemapperWants(const std::string& op) {
   return TheRemapper().callback && TheRemapper().ops.count(op);
 }
 
-absl::StatusOr<tensorflow::GraphDef> AskRemapper(const tensorflow::GraphDef& snapshot, bool is_body, RemapperCallback callback) {
+absl::StatusOr<tensorflow::GraphDef> AskRemapper(const tensorflow::GraphDef& snapshot, bool is_body,
+                                                 RemapperCallback callback) {
   std::string request, reply;
-  if (!snapshot.SerializeToString(&request)) return absl::InternalError("The graph is too large to serialize");
+  if (!snapshot.SerializeToString(&request))
+    return absl::InternalError("The graph is too large to serialize");
   tensorflow::GraphDef edits;
   std::shared_lock lock(TheRemapper().mutex);
   if (!callback && !(callback = TheRemapper().callback)) return edits;

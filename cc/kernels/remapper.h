@@ -20,6 +20,7 @@ void SetRemapper(RemapperCallback callback, const std::vector<std::string>& ops)
 
 bool RemapperWants(const std::string& op);
 // Asks `callback`, or the one that was set if that is null.
-absl::StatusOr<tensorflow::GraphDef> AskRemapper(const tensorflow::GraphDef& snapshot, bool is_body, RemapperCallback callback);
+absl::StatusOr<tensorflow::GraphDef> AskRemapper(const tensorflow::GraphDef& snapshot, bool is_body,
+                                                 RemapperCallback callback);
 
 }  // namespace cpuopt

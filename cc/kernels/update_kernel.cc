@@ -21,7 +21,8 @@ class UpdateKernel : public Kernel {
     std::vector<decltype(variables[0]->mu())> mutexes;
     for (size_t i = 0; i < variables.size(); ++i) {
       Require(context->input(i).NumElements() == 1, "Expected one resource handle");
-      OP_REQUIRES_OK(context, tf::LookupResource(context, context->input(i).flat<tf::ResourceHandle>()(0), &variables[i]));
+      OP_REQUIRES_OK(context, tf::LookupResource(context, context->input(i).flat<tf::ResourceHandle>()(0),
+                                                 &variables[i]));
       mutexes.push_back(variables[i]->mu());
     }
     // In the order of their addresses, as TensorFlow's own training ops take them.
@@ -32,7 +33,8 @@ class UpdateKernel : public Kernel {
 
     Tensors inputs = InputsOf(context);
     for (size_t i = 0; i < variables.size(); ++i) {
-      OP_REQUIRES(context, variables[i]->is_initialized, absl::FailedPreconditionError("Attempting to use an uninitialized variable"));
+      OP_REQUIRES(context, variables[i]->is_initialized,
+                  absl::FailedPreconditionError("Attempting to use an uninitialized variable"));
       inputs[i] = variables[i]->tensor();
       Require(inputs[i]->dtype() == tf::DT_FLOAT, "Expected a float32 variable");
     }
@@ -43,8 +45,10 @@ class UpdateKernel : public Kernel {
       for (size_t i = 0; i < assigned.size(); ++i) {
         Require(size_t(assigned[i]) < variables.size(), "No variable ", assigned[i]);
         const tf::Tensor& old = *inputs[assigned[i]];
-        Require(plan.outputs[i].type == DataType::kFloat32 && tf::TensorShape(plan.outputs[i].shape) == old.shape(),
-                "Cannot update a variable of shape ", old.shape().DebugString(), " with a value of shape ", ToString(plan.outputs[i].shape));
+        Require(plan.outputs[i].type == DataType::kFloat32 &&
+                    tf::TensorShape(plan.outputs[i].shape) == old.shape(),
+                "Cannot update a variable of shape ", old.shape().DebugString(), " with a value of shape ",
+                ToString(plan.outputs[i].shape));
         // Whoever still reads the old value keeps it.
         if (old.RefCountIsOne()) {
           values[i] = old;
@@ -54,7 +58,8 @@ class UpdateKernel : public Kernel {
         outputs.push_back(values[i].data());
       }
     });
-    for (size_t i = 0; i < assigned.size() && context->status().ok(); ++i) *variables[assigned[i]]->tensor() = values[i];
+    for (size_t i = 0; i < assigned.size() && context->status().ok(); ++i)
+      *variables[assigned[i]]->tensor() = values[i];
   }
 };
 

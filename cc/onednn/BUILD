@@ -4,7 +4,7 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = ["//cc:__subpackages__"],
     deps = [
-        "@onednn",
         "//cc/base",
+        "@onednn",
     ],
 )

@@ -55,7 +55,8 @@ class Compiled : public Primitive {
       : plan_(plan), primitive_(plan.get()), packer_(std::move(packer)) {}
 
   static std::unique_ptr<Compiled> Reorder(const Desc& from, const Desc& to, int threads) {
-    return std::make_unique<Compiled>(dnnl::reorder::primitive_desc(Engine(), from, Engine(), to, PlanFor(threads)), nullptr);
+    return std::make_unique<Compiled>(
+        dnnl::reorder::primitive_desc(Engine(), from, Engine(), to, PlanFor(threads)), nullptr);
   }
 
   std::string implementation() const override { return plan_.impl_info_str(); }
@@ -74,9 +75,12 @@ class Compiled : public Primitive {
   }
 
   void Run(const Threads& threads, const float* in, const float* weights, float* out) const override {
-    auto memory = [](const Desc& desc, const void* data) { return dnnl::memory(desc, Engine(), const_cast<void*>(data)); };
+    auto memory = [](const Desc& desc, const void* data) {
+      return dnnl::memory(desc, Engine(), const_cast<void*>(data));
+    };
     const Loan scratch(scratch_bytes());
-    std::unordered_map<int, dnnl::memory> arguments = {{DNNL_ARG_SRC, memory(in_, in)}, {DNNL_ARG_DST, memory(out_, out)}};
+    std::unordered_map<int, dnnl::memory> arguments = {{DNNL_ARG_SRC, memory(in_, in)},
+                                                       {DNNL_ARG_DST, memory(out_, out)}};
     if (weights) arguments[DNNL_ARG_WEIGHTS] = memory(weights_, weights);
     if (scratch.data()) arguments[DNNL_ARG_SCRATCHPAD] = memory(scratch_, scratch.data());
     PoolAdapter pool(threads);
@@ -111,8 +115,12 @@ std::unique_ptr<Primitive> UnlessReference(Make make) {
 void CapIsa() {
   using dnnl::cpu_isa;
   // In the order of Isa.
-  constexpr cpu_isa kCaps[] = {cpu_isa::avx,         cpu_isa::avx2,             cpu_isa::avx2_vnni,
-                               cpu_isa::avx512_core, cpu_isa::avx512_core_vnni, cpu_isa::avx512_core_bf16,
+  constexpr cpu_isa kCaps[] = {cpu_isa::avx,
+                               cpu_isa::avx2,
+                               cpu_isa::avx2_vnni,
+                               cpu_isa::avx512_core,
+                               cpu_isa::avx512_core_vnni,
+                               cpu_isa::avx512_core_bf16,
                                cpu_isa::avx512_core_amx};
   const size_t cap = static_cast<size_t>(GetSettings().max_isa);
   if (cap < std::size(kCaps)) dnnl::set_max_cpu_isa(kCaps[cap]);
@@ -129,7 +137,8 @@ std::unique_ptr<Primitive> Reorder(const Layout& from, const Layout& to, int thr
 
 std::unique_ptr<Primitive> MatMul(const Layout& a, const Layout& b, const Layout& c, int threads) {
   return UnlessReference([&] {
-    const dnnl::matmul::primitive_desc plan(Engine(), Describe(a), Describe(b), Describe(c), PlanFor(threads));
+    const dnnl::matmul::primitive_desc plan(Engine(), Describe(a), Describe(b), Describe(c),
+                                            PlanFor(threads));
     return std::make_unique<Compiled>(plan, nullptr);
   });
 }
@@ -142,7 +151,8 @@ std::unique_ptr<Primitive> Convolution(const ConvolutionShape& shape, int thread
         Engine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct, Describe(shape.in),
         Desc(Vector(shape.filter.shape), kFloat, dnnl::memory::format_tag::any), Describe(shape.out),
         Vector(shape.strides), gaps, Vector(shape.before), Vector(shape.after), PlanFor(threads));
-    return std::make_unique<Compiled>(plan, Compiled::Reorder(Describe(shape.filter), plan.weights_desc(), threads));
+    return std::make_unique<Compiled>(
+        plan, Compiled::Reorder(Describe(shape.filter), plan.weights_desc(), threads));
   });
 }
 

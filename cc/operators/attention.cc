@@ -17,7 +17,8 @@ class Attention : public Plan {
  public:
   explicit Attention(const Problem& problem) : heads_(problem.inputs.size() + 1) {
     const std::vector<Operand>& inputs = problem.inputs;
-    const Equation scores(problem.attributes.String("scores_equation"), inputs[kQuery].shape, inputs[kKey].shape);
+    const Equation scores(problem.attributes.String("scores_equation"), inputs[kQuery].shape,
+                          inputs[kKey].shape);
     std::vector<Operand> program_inputs = {{scores.output_shape()}};
     program_inputs.insert(program_inputs.end(), inputs.begin() + kFirstArg, inputs.end());
     const Program::Parsed parsed(problem.attributes.Strings("program"), program_inputs);
@@ -35,12 +36,15 @@ class Attention : public Plan {
 
     const int64_t fit = L2CacheBytes() / 8 / (std::max<int64_t>(keys_, 1) * sizeof(float));
     const int64_t tallest = std::clamp<int64_t>(fit / kGrain, 1, 4) * kGrain;
-    const int64_t for_threads = std::min(CeilDiv(queries_, kGrain), CeilDiv(2 * problem.threads, std::max<int64_t>(heads_.count(), 1)));
+    const int64_t for_threads = std::min(CeilDiv(queries_, kGrain),
+                                         CeilDiv(2 * problem.threads, std::max<int64_t>(heads_.count(), 1)));
     blocks_ = std::max(CeilDiv(queries_, tallest), for_threads);
     key_width_ = PanelWidth(keys_), value_width_ = PanelWidth(values_);
-    query_rows_ = Multiples(tallest, query_step_[kQuery]), output_rows_ = Multiples(tallest, query_step_.back());
+    query_rows_ = Multiples(tallest, query_step_[kQuery]),
+    output_rows_ = Multiples(tallest, query_step_.back());
     score_rows_ = Multiples(tallest, keys_);
-    packed_keys_ = Product({RoundUp(keys_, key_width_), depth_}), packed_values_ = Product({RoundUp(values_, value_width_), keys_});
+    packed_keys_ = Product({RoundUp(keys_, key_width_), depth_}),
+    packed_values_ = Product({RoundUp(values_, value_width_), keys_});
     floats_per_worker_ = packed_keys_ + packed_values_ + tallest * keys_;
     scratch_bytes = floats_per_worker_ * sizeof(float) * problem.threads;
   }
@@ -61,12 +65,13 @@ class Attention : public Plan {
           Pack(from.first, depth_, depth_step_[kKey], keys_, key_step_[kKey], keys, key_width_);
           Pack(from.second, keys_, key_step_[kValue], values_, value_step_, values, value_width_);
         }
-        Multiply(call.In(kQuery) + offset(kQuery), query_rows_, depth_step_[kQuery], rows.size(), depth_, keys, keys_,
-                 key_width_, scores, score_rows_);
+        Multiply(call.In(kQuery) + offset(kQuery), query_rows_, depth_step_[kQuery], rows.size(), depth_,
+                 keys, keys_, key_width_, scores, score_rows_);
         if (program_ && keys_) {
           absl::InlinedVector<Program::View, 8> views = {{scores, keys_, 1}};
           for (size_t arg = kFirstArg; arg < call.inputs.size(); ++arg) {
-            const char* data = static_cast<const char*>(call.inputs[arg]) + offset(arg) * arg_bytes_[arg - kFirstArg];
+            const char* data =
+                static_cast<const char*>(call.inputs[arg]) + offset(arg) * arg_bytes_[arg - kFirstArg];
             views.push_back({data, query_step_[arg], key_step_[arg]});
           }
           Program::Runner(*program_, registers.get(worker)).Run(views, {scores}, rows.size(), keys_);
@@ -83,25 +88,31 @@ class Attention : public Plan {
   static constexpr int64_t kGrain = 24;
 
   // Strides are listed for each input and then for the output.
-  void FindAxes(const Equation& scores, const Equation& output, const Dims& shape, const std::vector<Operand>& program_inputs) {
+  void FindAxes(const Equation& scores, const Equation& output, const Dims& shape,
+                const std::vector<Operand>& program_inputs) {
     constexpr auto kLeft = Equation::kLeft, kRight = Equation::kRight, kOutput = Equation::kOutput;
     // The two equations may name the scores' axes differently.
-    const std::string &made = scores.labels(kOutput), &used = output.labels(kLeft), &result = output.labels(kOutput);
+    const std::string &made = scores.labels(kOutput), &used = output.labels(kLeft),
+                      &result = output.labels(kOutput);
     std::string summed;
     for (char label : scores.labels(kLeft)) {
       if (!scores.Has(kOutput, label)) summed += label;
     }
-    Require(summed.size() == 1 && !made.empty() && made.size() == used.size() && result.size() == used.size() &&
-                !scores.Has(kLeft, made.back()) && !output.Has(kOutput, used.back()) && !output.Has(kLeft, result.back()),
+    Require(summed.size() == 1 && !made.empty() && made.size() == used.size() &&
+                result.size() == used.size() && !scores.Has(kLeft, made.back()) &&
+                !output.Has(kOutput, used.back()) && !output.Has(kLeft, result.back()),
             "The equations do not describe attention");
     depth_ = scores.Size(summed[0]), keys_ = shape.back(), values_ = output.Size(result.back());
     depth_step_ = {scores.Stride(kLeft, summed[0]), scores.Stride(kRight, summed[0])};
     value_step_ = output.Stride(kRight, result.back());
-    for (size_t arg = 1; arg < program_inputs.size(); ++arg) arg_bytes_.push_back(InfoOf(program_inputs[arg].type).bytes);
+    for (size_t arg = 1; arg < program_inputs.size(); ++arg)
+      arg_bytes_.push_back(InfoOf(program_inputs[arg].type).bytes);
 
     auto strides = [&](size_t axis) {
-      Dims along = {scores.Stride(kLeft, made[axis]), scores.Stride(kRight, made[axis]), output.Stride(kRight, used[axis])};
-      for (size_t arg = 1; arg < program_inputs.size(); ++arg) along.push_back(BroadcastStrides(program_inputs[arg].shape, shape)[axis]);
+      Dims along = {scores.Stride(kLeft, made[axis]), scores.Stride(kRight, made[axis]),
+                    output.Stride(kRight, used[axis])};
+      for (size_t arg = 1; arg < program_inputs.size(); ++arg)
+        along.push_back(BroadcastStrides(program_inputs[arg].shape, shape)[axis]);
       along.push_back(output.Stride(kOutput, used[axis]));
       return along;
     };
@@ -121,15 +132,17 @@ class Attention : public Plan {
     }
   }
 
-  static void Pack(const float* from, int64_t depth, int64_t depth_step, int64_t columns, int64_t column_step, float* to, int64_t width) {
+  static void Pack(const float* from, int64_t depth, int64_t depth_step, int64_t columns, int64_t column_step,
+                   float* to, int64_t width) {
     for (int64_t column = 0; column < columns; column += width) {
-      simd::PackPanel(from + column * column_step, depth, depth_step, std::min(width, columns - column), column_step,
-                      to + column * depth, width);
+      simd::PackPanel(from + column * column_step, depth, depth_step, std::min(width, columns - column),
+                      column_step, to + column * depth, width);
     }
   }
 
-  static void Multiply(const float* a, const std::vector<int64_t>& a_rows, int64_t a_step, int64_t rows, int64_t depth,
-                       const float* packed, int64_t columns, int64_t width, float* c, const std::vector<int64_t>& c_rows) {
+  static void Multiply(const float* a, const std::vector<int64_t>& a_rows, int64_t a_step, int64_t rows,
+                       int64_t depth, const float* packed, int64_t columns, int64_t width, float* c,
+                       const std::vector<int64_t>& c_rows) {
     const int64_t start = 0;
     for (int64_t column = 0; column < columns; column += width) {
       simd::Multiply({a, a_rows.data(), &start, 1, depth, a_step, packed + column * depth, width, c + column,

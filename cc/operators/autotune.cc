@@ -17,8 +17,8 @@ namespace {
 // Keeps a candidate's packed weights only while it is being timed.
 class TrialWeights : public Weights {
  public:
-  std::shared_ptr<const Buffer> Cached(std::string_view format, absl::Span<const void* const> sources, size_t bytes,
-                                       absl::FunctionRef<void(void*)> fill) override {
+  std::shared_ptr<const Buffer> Cached(std::string_view format, absl::Span<const void* const> sources,
+                                       size_t bytes, absl::FunctionRef<void(void*)> fill) override {
     std::lock_guard lock(mutex_);
     auto& buffer = buffers_[{std::string(format), {sources.begin(), sources.end()}}];
     if (!buffer) fill((buffer = std::make_shared<Buffer>(bytes))->data());
@@ -56,8 +56,10 @@ std::filesystem::path FileOfThisCpu() {
     }
   }
   const char *cache = std::getenv("XDG_CACHE_HOME"), *home = std::getenv("HOME");
-  const auto root = cache && *cache ? std::filesystem::path(cache) : std::filesystem::path(home ? home : "") / ".cache";
-  return root / "tf_cpuopt" / absl::StrCat("autotune-", absl::Hex(std::hash<std::string>()(model)), "-", simd::TargetName());
+  const auto root =
+      cache && *cache ? std::filesystem::path(cache) : std::filesystem::path(home ? home : "") / ".cache";
+  return root / "tf_cpuopt" /
+         absl::StrCat("autotune-", absl::Hex(std::hash<std::string>()(model)), "-", simd::TargetName());
 }
 
 // Lines of "<hash of the problem> <algorithm>". A line that names no candidate of its problem has no effect.
@@ -77,7 +79,8 @@ struct Winners {
 
 }  // namespace
 
-std::string Fastest(const Candidates<Plan>& candidates, std::string_view key, absl::Span<const void* const> inputs, const Threads& threads) {
+std::string Fastest(const Candidates<Plan>& candidates, std::string_view key,
+                    absl::Span<const void* const> inputs, const Threads& threads) {
   if (candidates.size() < 2) return "";
   static Winners& winners = *new Winners;
   std::lock_guard lock(winners.mutex);

@@ -28,7 +28,9 @@ class TiledContraction {
   // Whether each element of C is written once only.
   bool writes_once() const { return chunks_.size() == 1; }
   int64_t scratch_bytes() const;
-  int64_t table_bytes() const { return 2 * sizeof(int64_t) * (a_segments_.size() + b_columns_.size()); }
+  int64_t table_bytes() const {
+    return 2 * sizeof(int64_t) * (a_segments_.size() + b_columns_.size() + a_rows_.size());
+  }
 
   struct Arrays {
     const float* a;
@@ -80,6 +82,7 @@ class TiledContraction {
   // The depth is segments of `steps_` evenly spaced elements.
   int64_t steps_, a_step_, b_step_;
   std::vector<int64_t> a_segments_, b_segments_, b_columns_;
+  std::vector<int64_t> a_rows_, c_rows_;  // of any block, if the rows are evenly spaced
   std::vector<Chunk> chunks_;
   int64_t longest_chunk_ = 0;
   // A transposed A is read a chunk at a time into rows of this many floats; otherwise this is zero.

@@ -21,6 +21,9 @@ inline double MultiplyCycles(double rows, double depth, int64_t columns) {
 // One core's share of the memory bandwidth.
 inline double StreamCycles(double floats) { return floats * sizeof(float) / 12; }
 
+// A model's weights outgrow every cache, so they come from memory, where activations often do not.
+inline double WeightCycles(double floats) { return 2 * StreamCycles(floats); }
+
 // Arithmetic hides most of the time that the weights take to arrive, or the reverse.
 inline double Overlapped(double a, double b) { return std::max(a, b) + std::min(a, b) / 4; }
 

@@ -19,7 +19,8 @@ struct Einsum {
     constexpr auto kOutput = Equation::kOutput;
     const std::string& output = equation.labels(kOutput);
     const bool swapped = !output.empty() && !equation.Has(Equation::kRight, output.back());
-    const auto a = swapped ? Equation::kRight : Equation::kLeft, b = swapped ? Equation::kLeft : Equation::kRight;
+    const auto a = swapped ? Equation::kRight : Equation::kLeft,
+               b = swapped ? Equation::kLeft : Equation::kRight;
     a_input = swapped ? right : left, b_input = swapped ? left : right;
     contraction.b_constant = problem.inputs[b_input].constant;
     contraction.plain_output = true;
@@ -28,7 +29,8 @@ struct Einsum {
     while (column_axes < int(output.size()) && !equation.Has(a, output.rbegin()[column_axes])) ++column_axes;
     for (size_t axis = 0; axis < output.size(); ++axis) {
       const char label = output[axis];
-      const int64_t in_a = equation.Stride(a, label), in_b = equation.Stride(b, label), in_c = equation.Stride(kOutput, label);
+      const int64_t in_a = equation.Stride(a, label), in_b = equation.Stride(b, label),
+                    in_c = equation.Stride(kOutput, label);
       if (axis + column_axes >= output.size()) {
         contraction.columns.Add(shape[axis], {in_b});
       } else if (in_b == 0) {
@@ -79,10 +81,12 @@ class OneDnnEinsum : public Core {
   static std::unique_ptr<Core> Make(const Einsum& einsum, int threads) {
     const Contraction& c = einsum.contraction;
     // An axis of size one gets the stride that a dense array would give it.
-    auto layout = [&](int batch_array, const Axes& rows, int rows_array, const Axes& columns, int64_t column_step) {
+    auto layout = [&](int batch_array, const Axes& rows, int rows_array, const Axes& columns,
+                      int64_t column_step) {
       const int64_t height = rows.count(), width = columns.count();
       const int64_t row_step = height > 1 ? rows.inner_stride(rows_array) : width * column_step;
-      const int64_t batch_step = c.batch.rank() ? c.batch.inner_stride(batch_array) : height * row_step + width * column_step;
+      const int64_t batch_step =
+          c.batch.rank() ? c.batch.inner_stride(batch_array) : height * row_step + width * column_step;
       return onednn::Layout{{c.batch.count(), height, width}, {batch_step, row_step, column_step}};
     };
     auto primitive = onednn::MatMul(layout(0, c.rows, 0, c.depth, c.depth.inner_stride(0)),
@@ -106,13 +110,17 @@ Candidates<Plan> EinsumCandidates(const std::string& equation, const Problem& pr
   const Einsum einsum(equation, problem, 0, 1);
   const Contraction& c = einsum.contraction;
   const int threads = problem.threads;
-  Candidates<Core> cores = {{"tiles", c.Cycles(), [=] { return std::make_unique<TiledEinsum>(einsum, threads); }}};
+  Candidates<Core> cores = {
+      {"tiles", c.Cycles(), [=] { return std::make_unique<TiledEinsum>(einsum, threads); }}};
   const bool matrices = std::max({c.batch.rank(), c.rows.rank(), c.depth.rank(), c.columns.rank()}) <= 1;
   if (matrices && Product(einsum.shape) && c.depth.count() && (!c.batch.rank() || c.batch.inner_stride(0))) {
-    // It has a kernel for matrix times vector, where a tile would use one lane. Otherwise it packs B on
-    // every call and leaves the epilogue to a second pass.
-    const double gemv = StreamCycles(double(c.batch.count()) * c.rows.count() * c.depth.count());
-    const double cycles = (c.columns.count() == 1 ? gemv : 1.2 * c.Cycles()) + 20000;
+    // It has a kernel for the dot products of rows with one vector, for which tiles use one lane or have to
+    // transpose. Otherwise it packs B on every call and leaves the epilogue to a second pass.
+    const bool dots =
+        c.columns.count() == 1 || (c.rows.count() == 1 && c.depth.inner_stride(1) == 1 && !c.b_constant);
+    const double read =
+        StreamCycles(double(c.batch.count()) * c.rows.count() * c.depth.count() * c.columns.count());
+    const double cycles = (dots ? read : 1.2 * c.Cycles()) + 20000;
     cores.push_back({"onednn", cycles, [=] { return OneDnnEinsum::Make(einsum, threads); }});
   }
   return Fuse(cores, Fusion(Fusion::Steps::Of(problem, 2), problem, einsum.shape, einsum.column_axes));
@@ -122,16 +130,20 @@ Candidates<Plan> EinsumCandidates(const std::string& equation, const Problem& pr
 class Projections : public Plan {
  public:
   explicit Projections(const Problem& problem) {
-    const auto &equations = problem.attributes.Strings("equations"), &epilogues = problem.attributes.Strings("epilogues");
+    const auto &equations = problem.attributes.Strings("equations"),
+               &epilogues = problem.attributes.Strings("epilogues");
     const size_t count = problem.attributes.Int("count");
-    Require(equations.size() == count && epilogues.size() == count, "Each weight needs an equation and an epilogue");
+    Require(equations.size() == count && epilogues.size() == count,
+            "Each weight needs an equation and an epilogue");
     int next_arg = 1 + count;
     for (size_t i = 0; i < count; ++i) {
       const Fusion::Steps steps{absl::StrSplit(epilogues[i], ' ', absl::SkipEmpty()), 0, 0, next_arg};
       next_arg += steps.arg_count();
       Require(next_arg <= int(problem.inputs.size()), "The epilogues take more arguments than were given");
       const Einsum einsum(equations[i], problem, 0, 1 + i);
-      parts_.push_back({einsum, {einsum.contraction, problem.threads}, {steps, problem, einsum.shape, einsum.column_axes}});
+      parts_.push_back({einsum,
+                        {einsum.contraction, problem.threads},
+                        {steps, problem, einsum.shape, einsum.column_axes}});
       outputs.push_back({parts_.back().fusion.output_shape()});
       scratch_bytes += parts_.back().tiled.scratch_bytes();
     }
@@ -143,7 +155,10 @@ class Projections : public Plan {
     int64_t tasks = 0;
     for (const Part& part : parts_) {
       const auto& fusion = fusions.emplace_back(part.fusion, call, call.Out(fusions.size()));
-      tasks += products.emplace_back(part.tiled, call, part.einsum.Arrays(call, fusion.epilogue(), fusion.core_out())).tasks();
+      tasks +=
+          products
+              .emplace_back(part.tiled, call, part.einsum.Arrays(call, fusion.epilogue(), fusion.core_out()))
+              .tasks();
     }
     call.threads.For(tasks, [&](int64_t task, int worker) {
       auto product = products.begin();
@@ -165,12 +180,16 @@ class Projections : public Plan {
 
 }  // namespace
 
-Candidates<Plan> PlanEinsum(const Problem& problem) { return EinsumCandidates(problem.attributes.String("equation"), problem); }
+Candidates<Plan> PlanEinsum(const Problem& problem) {
+  return EinsumCandidates(problem.attributes.String("equation"), problem);
+}
 
 Candidates<Plan> PlanMatMul(const Problem& problem) {
-  const bool transpose_a = problem.attributes.Int("transpose_a"), transpose_b = problem.attributes.Int("transpose_b");
+  const bool transpose_a = problem.attributes.Int("transpose_a"),
+             transpose_b = problem.attributes.Int("transpose_b");
   const char* a = transpose_a ? "...km" : "...k";
-  return EinsumCandidates(absl::StrCat(a, transpose_b ? ",nk" : ",kn", transpose_a ? "->...mn" : "->...n"), problem);
+  return EinsumCandidates(absl::StrCat(a, transpose_b ? ",nk" : ",kn", transpose_a ? "->...mn" : "->...n"),
+                          problem);
 }
 
 Candidates<Plan> PlanProjections(const Problem& problem) { return Only<Projections>("tiles", problem); }

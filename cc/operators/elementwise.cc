@@ -17,13 +17,19 @@ namespace {
 // An output: a value of the program, or its sum along some axes, written "Sum 0 1" or "Mean:keep 2".
 struct Result {
   Result(int output, int64_t value, const Operand& computed, const std::string& reduction)
-      : output(output), value(value), operand{computed.shape, computed.type}, kept(computed.shape), summed(!reduction.empty()) {
+      : output(output),
+        value(value),
+        operand{computed.shape, computed.type},
+        kept(computed.shape),
+        summed(!reduction.empty()) {
     if (!summed) return;
     const std::vector<std::string> words = absl::StrSplit(reduction, ' ');
     const std::pair<std::string, std::string> head = absl::StrSplit(words[0], ':');
-    Require((head.first == "Sum" || head.first == "Mean") && computed.type == DataType::kFloat32, "Bad reduction '", reduction, "'");
+    Require((head.first == "Sum" || head.first == "Mean") && computed.type == DataType::kFloat32,
+            "Bad reduction '", reduction, "'");
     for (size_t i = words.size() - 1, axis, limit = kept.size(); i > 0; limit = axis, --i) {
-      Require(absl::SimpleAtoi(words[i], &axis) && axis < limit, "Bad axes in '", reduction, "' for shape ", ToString(kept));
+      Require(absl::SimpleAtoi(words[i], &axis) && axis < limit, "Bad axes in '", reduction, "' for shape ",
+              ToString(kept));
       if (head.first == "Mean") divisor *= kept[axis];
       kept[axis] = operand.shape[axis] = 1;
       if (head.second != "keep") operand.shape.erase(operand.shape.begin() + axis);
@@ -51,7 +57,11 @@ Dims ValuesOf(const std::vector<Result>& results) {
 class Pass {
  public:
   Pass(const Program::Parsed& parsed, std::vector<Result> results, int inputs, int threads)
-      : results_(std::move(results)), values_(ValuesOf(results_)), program_(parsed, values_), inputs_(inputs), outer_(inputs + results_.size()) {
+      : results_(std::move(results)),
+        values_(ValuesOf(results_)),
+        program_(parsed, values_),
+        inputs_(inputs),
+        outer_(inputs + results_.size()) {
     const Dims& shape = parsed.values[values_[0]].shape;
     std::vector<Dims> strides;
     for (int input = 0; input < inputs; ++input) {
@@ -78,26 +88,37 @@ class Pass {
     if (Product(shape) == 0) return;
 
     const int64_t block = program_.block_size(), blocks = sum_floats_ ? 1 : 2;
-    across_ = CeilDiv(columns_, blocks * block), width_ = std::min(columns_, RoundUp(CeilDiv(columns_, across_), 64));
-    across_ = CeilDiv(columns_, width_), height_ = across_ > 1 ? 1 : blocks * std::max<int64_t>(1, block / columns_);
+    across_ = CeilDiv(columns_, blocks * block),
+    width_ = std::min(columns_, RoundUp(CeilDiv(columns_, across_), 64));
+    across_ = CeilDiv(columns_, width_),
+    height_ = across_ > 1 ? 1 : blocks * std::max<int64_t>(1, block / columns_);
     down_ = CeilDiv(rows_, height_);
     tasks_ = std::min(units(), TaskCount(Vectors(Product(shape)) * (2.0 * program_.steps() + 4), threads));
-    if (sum_floats_) tasks_ = std::min(tasks_, std::max<int64_t>(threads, std::min<int64_t>(8 * threads, Product(shape) / sum_floats_ / 16)));
+    if (sum_floats_)
+      tasks_ = std::min(
+          tasks_,
+          std::max<int64_t>(threads, std::min<int64_t>(8 * threads, Product(shape) / sum_floats_ / 16)));
   }
 
-  int64_t scratch_bytes(int threads) const { return worker_bytes() * threads + tasks_ * sum_floats_ * sizeof(float); }
+  int64_t scratch_bytes(int threads) const {
+    return worker_bytes() * threads + tasks_ * sum_floats_ * sizeof(float);
+  }
 
   void Run(const Call& call) const {
     const Scratch<char> workspace(worker_bytes(), call.threads.count());
     const Scratch<float> sums(tasks_ * sum_floats_);
-    call.threads.For(tasks_, [&](int64_t task, int worker) { RunTask(call, task, workspace.get(worker), sums.get()); });
+    call.threads.For(
+        tasks_, [&](int64_t task, int worker) { RunTask(call, task, workspace.get(worker), sums.get()); });
     for (size_t i = 0; i < results_.size(); ++i) {
       if (!results_[i].summed) continue;
       const int64_t size = results_[i].operand.size();
       float* out = call.Out(results_[i].output);
-      if (tasks_ && size) ReduceMiddle(call.threads, simd::Reduction::kSum, sums.get() + tasks_ * sum_starts_[i], 1, tasks_, size, out);
+      if (tasks_ && size)
+        ReduceMiddle(call.threads, simd::Reduction::kSum, sums.get() + tasks_ * sum_starts_[i], 1, tasks_,
+                     size, out);
       if (!tasks_) std::fill_n(out, size, 0.0f);
-      if (const float divisor = results_[i].divisor; divisor != 1) std::for_each(out, out + size, [=](float& sum) { sum /= divisor; });
+      if (const float divisor = results_[i].divisor; divisor != 1)
+        std::for_each(out, out + size, [=](float& sum) { sum /= divisor; });
     }
   }
 
@@ -119,18 +140,26 @@ class Pass {
     }
     const Range range = Piece(units(), tasks_, task);
     for (int64_t index = range.begin; index < range.end; ++index) {
-      const int64_t column = index % across_ * width_, row = index / across_ % down_ * height_, outer = index / across_ / down_;
+      const int64_t column = index % across_ * width_, row = index / across_ % down_ * height_,
+                    outer = index / across_ / down_;
       const int64_t rows = std::min(height_, rows_ - row), columns = std::min(width_, columns_ - column);
-      auto offset = [&](size_t i) { return (outer ? outer_.Offset(i, outer) : 0) + row * views_[i].row_step + column * views_[i].column_step; };
-      for (int i = 0; i < inputs_; ++i) views[i].data = static_cast<const char*>(call.inputs[i]) + offset(i) * bytes_[i];
+      auto offset = [&](size_t i) {
+        return (outer ? outer_.Offset(i, outer) : 0) + row * views_[i].row_step +
+               column * views_[i].column_step;
+      };
+      for (int i = 0; i < inputs_; ++i)
+        views[i].data = static_cast<const char*>(call.inputs[i]) + offset(i) * bytes_[i];
       for (size_t i = 0; i < results_.size(); ++i) {
-        if (!results_[i].summed) targets[slots_[i]] = static_cast<char*>(call.outputs[results_[i].output]) + offset(inputs_ + i) * bytes_[inputs_ + i];
+        if (!results_[i].summed)
+          targets[slots_[i]] = static_cast<char*>(call.outputs[results_[i].output]) +
+                               offset(inputs_ + i) * bytes_[inputs_ + i];
       }
       runner.Run(views, targets, rows, columns);
       for (size_t i = 0; i < results_.size(); ++i) {
         if (!results_[i].summed) continue;
         const Program::View& to = views_[inputs_ + i];
-        simd::AddToSums(static_cast<const float*>(targets[slots_[i]]), rows, columns, own_sums[i] + offset(inputs_ + i), to.row_step, to.column_step);
+        simd::AddToSums(static_cast<const float*>(targets[slots_[i]]), rows, columns,
+                        own_sums[i] + offset(inputs_ + i), to.row_step, to.column_step);
       }
     }
   }
@@ -149,24 +178,31 @@ class Pass {
 
 class ElementwisePlan : public Plan {
  public:
-  ElementwisePlan(const std::vector<std::string>& text, DimSpan values, const std::vector<std::string>& reductions,
-                  const std::vector<Operand>& inputs, int threads) {
+  ElementwisePlan(const std::vector<std::string>& text, DimSpan values,
+                  const std::vector<std::string>& reductions, const std::vector<Operand>& inputs,
+                  int threads) {
     const Program::Parsed parsed(text, inputs);
-    Require(reductions.empty() || reductions.size() == values.size(), "Each result needs a reduction, which may be empty");
+    Require(reductions.empty() || reductions.size() == values.size(),
+            "Each result needs a reduction, which may be empty");
     std::map<Dims, std::vector<Result>> by_shape;
     std::set<int64_t> stored;
     for (int64_t value : values) {
-      Require(value >= 0 && value < int64_t(parsed.values.size()), "Bad result ", value, " in an elementwise program");
-      const Result result(outputs.size(), value, parsed.values[value], reductions.empty() ? "" : reductions[outputs.size()]);
+      Require(value >= 0 && value < int64_t(parsed.values.size()), "Bad result ", value,
+              " in an elementwise program");
+      const Result result(outputs.size(), value, parsed.values[value],
+                          reductions.empty() ? "" : reductions[outputs.size()]);
       Require(result.summed || stored.insert(value).second, "Result ", value, " is listed twice");
       by_shape[parsed.values[value].shape].push_back(result);
       outputs.push_back(result.operand);
     }
     for (const auto& [shape, results] : by_shape) {
-      scratch_bytes = std::max(scratch_bytes, passes_.emplace_back(parsed, results, inputs.size(), threads).scratch_bytes(threads));
+      scratch_bytes =
+          std::max(scratch_bytes,
+                   passes_.emplace_back(parsed, results, inputs.size(), threads).scratch_bytes(threads));
     }
     for (size_t input = 0; values.size() == 1 && !stored.empty() && input < inputs.size(); ++input) {
-      if (inputs[input].shape == outputs[0].shape && inputs[input].type == outputs[0].type) reusable_inputs.push_back(input);
+      if (inputs[input].shape == outputs[0].shape && inputs[input].type == outputs[0].type)
+        reusable_inputs.push_back(input);
     }
   }
 
@@ -187,9 +223,10 @@ std::unique_ptr<Plan> MakeElementwise(const std::vector<std::string>& text, DimS
 
 Candidates<Plan> PlanElementwise(const Problem& problem) {
   const Attributes& attributes = problem.attributes;
-  return Only<ElementwisePlan>("blocks", attributes.Strings("program"), attributes.Ints("results"),
-                               attributes.Has("reductions") ? attributes.Strings("reductions") : std::vector<std::string>(),
-                               problem.inputs, problem.threads);
+  return Only<ElementwisePlan>(
+      "blocks", attributes.Strings("program"), attributes.Ints("results"),
+      attributes.Has("reductions") ? attributes.Strings("reductions") : std::vector<std::string>(),
+      problem.inputs, problem.threads);
 }
 
 }  // namespace cpuopt

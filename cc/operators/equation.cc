@@ -22,7 +22,8 @@ void ExpandEllipsis(std::string& labels, int axes) {
 Equation::Equation(const std::string& text, DimSpan left, DimSpan right) {
   const std::vector<std::string> sides = absl::StrSplit(text, "->");
   const std::vector<std::string> operands = absl::StrSplit(sides[0], ',');
-  Require(sides.size() == 2 && operands.size() == 2, "Expected an equation like 'ab,bc->ac', not '", text, "'");
+  Require(sides.size() == 2 && operands.size() == 2, "Expected an equation like 'ab,bc->ac', not '", text,
+          "'");
   labels_[kLeft] = operands[0], labels_[kRight] = operands[1], labels_[kOutput] = sides[1];
   shapes_[kLeft].assign(left.begin(), left.end()), shapes_[kRight].assign(right.begin(), right.end());
 
@@ -35,13 +36,14 @@ Equation::Equation(const std::string& text, DimSpan left, DimSpan right) {
       ExpandEllipsis(labels, axes);
       ellipsis_axes = std::max(ellipsis_axes, axes);
     }
-    Require(labels.size() == shape.size(), "Shape ", ToString(shape), " does not have the rank of '", operands[term], "'");
+    Require(labels.size() == shape.size(), "Shape ", ToString(shape), " does not have the rank of '",
+            operands[term], "'");
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       int64_t& size = sizes_.emplace(labels[axis], shape[axis]).first->second;
       const bool broadcasts = !absl::ascii_isalpha(labels[axis]);
       if (broadcasts && size == 1) size = shape[axis];
-      Require(size == shape[axis] || (broadcasts && shape[axis] == 1), "Matrix size-incompatible: ", ToString(left),
-              " and ", ToString(right), " in '", text, "'");
+      Require(size == shape[axis] || (broadcasts && shape[axis] == 1),
+              "Matrix size-incompatible: ", ToString(left), " and ", ToString(right), " in '", text, "'");
     }
   }
   if (labels_[kOutput].find("...") != std::string::npos) ExpandEllipsis(labels_[kOutput], ellipsis_axes);
@@ -51,8 +53,9 @@ Equation::Equation(const std::string& text, DimSpan left, DimSpan right) {
       const bool valid = absl::ascii_isalnum(label) || !absl::ascii_isascii(label);
       const int terms = Has(kLeft, label) + Has(kRight, label) + Has(kOutput, label);
       const bool sums_a_broadcast = !absl::ascii_isalpha(label) && !Has(kOutput, label);
-      Require(valid && terms >= 2 && !sums_a_broadcast && std::count(labels.begin(), labels.end(), label) == 1,
-              "'", text, "' is not a contraction");
+      Require(
+          valid && terms >= 2 && !sums_a_broadcast && std::count(labels.begin(), labels.end(), label) == 1,
+          "'", text, "' is not a contraction");
     }
   }
   for (char label : labels_[kOutput]) shapes_[kOutput].push_back(Size(label));

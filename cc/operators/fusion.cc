@@ -22,7 +22,8 @@ void CheckVectors(const std::string& step, absl::Span<const Operand> operands, c
   if (step != "BiasAdd" && step != "FusedBatchNorm") return;
   for (const Operand& operand : operands) {
     if (operand.rank() == 1 && !shape.empty() && operand.shape[0] == shape.back()) continue;
-    throw InvalidArgument(step, " needs vectors as long as the last dimension of ", ToString(shape), ", not ", ToString(operand.shape));
+    throw InvalidArgument(step, " needs vectors as long as the last dimension of ", ToString(shape), ", not ",
+                          ToString(operand.shape));
   }
 }
 
@@ -32,8 +33,10 @@ class FusedPlan : public Plan {
     static_cast<Planned&>(*this) = *core_;
     outputs = {{fusion.output_shape()}};
     if (fusion.has_rest()) return;
-    if (core_->allows_residual_in_place && fusion.residual_input() >= 0) reusable_inputs = {fusion.residual_input()};
-    reusable_inputs.insert(reusable_inputs.end(), core_->reusable_inputs.begin(), core_->reusable_inputs.end());
+    if (core_->allows_residual_in_place && fusion.residual_input() >= 0)
+      reusable_inputs = {fusion.residual_input()};
+    reusable_inputs.insert(reusable_inputs.end(), core_->reusable_inputs.begin(),
+                           core_->reusable_inputs.end());
   }
 
   void Run(const Call& call) const override {
@@ -66,7 +69,8 @@ class Passthrough : public Core {
 
 Fusion::Steps Fusion::Steps::Of(const Problem& problem, int first_arg) {
   const Attributes& attributes = problem.attributes;
-  Steps steps{attributes.Strings("fused_ops"), attributes.Float("epsilon"), attributes.Float("leakyrelu_alpha"), first_arg};
+  Steps steps{attributes.Strings("fused_ops"), attributes.Float("epsilon"),
+              attributes.Float("leakyrelu_alpha"), first_arg};
   const int given = problem.inputs.size() - first_arg;
   Require(steps.arg_count() == given, "fused_ops takes ", steps.arg_count(), " arguments, not ", given);
   return steps;
@@ -94,7 +98,8 @@ Fusion::Fusion(const Steps& steps, const Problem& problem, Dims shape, int colum
     constant_ &= problem.inputs[term.input].constant;
     absl::StrAppend(&format_, term.role, ToString(term.strides));
   }
-  plain_bias_ = terms_.size() == 1 && terms_[0].role == Term::kBias && problem.inputs[terms_[0].input].size() == Product(columns_);
+  plain_bias_ = terms_.size() == 1 && terms_[0].role == Term::kBias &&
+                problem.inputs[terms_[0].input].size() == Product(columns_);
 }
 
 bool Fusion::Absorb(const std::string& step, int input, const Problem& problem) {
@@ -111,7 +116,9 @@ bool Fusion::Absorb(const std::string& step, int input, const Problem& problem) 
     return residual_ >= 0;
   }
 
-  auto term = [&](Term::Role role, int index) { terms_.push_back({role, input + index, BroadcastStrides(operand, columns_)}); };
+  auto term = [&](Term::Role role, int index) {
+    terms_.push_back({role, input + index, BroadcastStrides(operand, columns_)});
+  };
   if (adds) {
     term(scaled_ ? Term::kShift : Term::kBias, 0);
     shifted_ = scaled_;
@@ -131,7 +138,8 @@ bool Fusion::Absorb(const std::string& step, int input, const Problem& problem) 
 void Fusion::PlanRest(const Steps& steps, size_t first_step, int first_input, const Problem& problem) {
   rest_inputs_ = {first_input, steps.first_arg + steps.arg_count()};
   std::vector<Operand> inputs = {{shape_}};
-  inputs.insert(inputs.end(), problem.inputs.begin() + rest_inputs_.begin, problem.inputs.begin() + rest_inputs_.end);
+  inputs.insert(inputs.end(), problem.inputs.begin() + rest_inputs_.begin,
+                problem.inputs.begin() + rest_inputs_.end);
   std::vector<std::string> text;
   auto line = [&](std::string op, auto... operands) {
     (absl::StrAppend(&op, " ", operands), ...);
@@ -171,11 +179,21 @@ void Fusion::Fold(const Call& call, float* folded) const {
     for (int64_t i = 0; i < count; ++i) {
       const float value = values[offsets[i]];
       switch (term.role) {
-        case Term::kBias: bias[i] += value; break;
-        case Term::kMean: bias[i] -= value; break;
-        case Term::kScale: scale[i] *= value; break;
-        case Term::kVariance: scale[i] /= std::sqrt(value + epsilon_); break;
-        case Term::kShift: shift[i] += value; break;
+        case Term::kBias:
+          bias[i] += value;
+          break;
+        case Term::kMean:
+          bias[i] -= value;
+          break;
+        case Term::kScale:
+          scale[i] *= value;
+          break;
+        case Term::kVariance:
+          scale[i] /= std::sqrt(value + epsilon_);
+          break;
+        case Term::kShift:
+          shift[i] += value;
+          break;
       }
     }
   }
@@ -191,7 +209,8 @@ Fusion::Bound::Bound(const Fusion& fusion, const Call& call, float* out) : fusio
   absl::InlinedVector<const void*, 8> sources;
   for (const Term& term : fusion.terms_) sources.push_back(call.inputs[term.input]);
   const int64_t count = Product(fusion.columns_);
-  folded_ = Derived(call, fusion.constant_, fusion.format_, sources, 3 * count, [&](float* folded) { fusion.Fold(call, folded); });
+  folded_ = Derived(call, fusion.constant_, fusion.format_, sources, 3 * count,
+                    [&](float* folded) { fusion.Fold(call, folded); });
   epilogue_.bias = folded_.get();
   if (fusion.scaled_) epilogue_.scale = folded_.get() + count, epilogue_.shift = folded_.get() + 2 * count;
 }
@@ -215,8 +234,8 @@ Candidates<Plan> Fuse(const Candidates<Core>& cores, const Fusion& fusion) {
   return plans;
 }
 
-void ApplyEpilogue(const Threads& threads, const simd::Epilogue& epilogue, const float* in, float* out, int64_t rows,
-                   int64_t columns) {
+void ApplyEpilogue(const Threads& threads, const simd::Epilogue& epilogue, const float* in, float* out,
+                   int64_t rows, int64_t columns) {
   if (in == out && epilogue.empty()) return;
   threads.ForRanges(rows, 6 * Vectors(columns), [&](Range range, int) {
     const int64_t start = range.begin * columns;
@@ -226,7 +245,8 @@ void ApplyEpilogue(const Threads& threads, const simd::Epilogue& epilogue, const
 
 Candidates<Plan> PlanEpilogue(const Problem& problem) {
   const Dims& shape = problem.inputs[0].shape;
-  return Fuse(Only<Passthrough, Core>("rows", shape), Fusion(Fusion::Steps::Of(problem, 1), problem, shape, !shape.empty()));
+  return Fuse(Only<Passthrough, Core>("rows", shape),
+              Fusion(Fusion::Steps::Of(problem, 1), problem, shape, !shape.empty()));
 }
 
 }  // namespace cpuopt

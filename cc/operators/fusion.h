@@ -80,7 +80,7 @@ class Fusion {
 Candidates<Plan> Fuse(const Candidates<Core>& cores, const Fusion& fusion);
 
 // A pass of its own, for cores that cannot apply the epilogue as they go.
-void ApplyEpilogue(const Threads& threads, const simd::Epilogue& epilogue, const float* in, float* out, int64_t rows,
-                   int64_t columns);
+void ApplyEpilogue(const Threads& threads, const simd::Epilogue& epilogue, const float* in, float* out,
+                   int64_t rows, int64_t columns);
 
 }  // namespace cpuopt

@@ -18,7 +18,9 @@ class Gather : public Plan {
     outputs[0].shape.insert(outputs[0].shape.end(), table.begin() + 1, table.end());
   }
 
-  void Run(const Call& call) const override { indices_.type == DataType::kInt32 ? RunAs<int32_t>(call) : RunAs<int64_t>(call); }
+  void Run(const Call& call) const override {
+    indices_.type == DataType::kInt32 ? RunAs<int32_t>(call) : RunAs<int64_t>(call);
+  }
 
  private:
   template <class Index>
@@ -27,11 +29,13 @@ class Gather : public Plan {
     const Index* indices = static_cast<const Index*>(call.inputs[1]);
     call.threads.ForRanges(indices_.size(), StreamCycles(width_) + 40, [&](Range range, int) {
       for (int64_t i = range.begin; i < range.end; ++i) {
-        for (int64_t ahead = i == range.begin ? i : i + kAhead; ahead <= i + kAhead && ahead < range.end; ++ahead) {
+        for (int64_t ahead = i == range.begin ? i : i + kAhead; ahead <= i + kAhead && ahead < range.end;
+             ++ahead) {
           __builtin_prefetch(call.In(0) + uint64_t(indices[ahead]) * width_);
         }
         const int64_t row = indices[i];
-        if (row < 0 || row >= rows_) throw InvalidArgument("indices[", i, "] = ", row, " is not in [0, ", rows_, ")");
+        if (row < 0 || row >= rows_)
+          throw InvalidArgument("indices[", i, "] = ", row, " is not in [0, ", rows_, ")");
         std::memcpy(call.Out() + i * width_, call.In(0) + row * width_, width_ * sizeof(float));
       }
     });

@@ -25,8 +25,10 @@ class LayerNorm : public Core {
     call.threads.ForRanges(size_ / length_, 10 * Vectors(length_) + 100, [&](Range rows, int) {
       for (int64_t row = rows.begin; row < rows.end; row += block) {
         const int64_t start = row * length_, count = std::min(block, rows.end - row);
-        simd::NormalizeRows(call.In(0) + start, has_addend_ ? call.In(1) + start : nullptr, out + start, count, length_, epsilon_, center_);
-        if (!epilogue.empty()) simd::ApplyEpilogue(epilogue.At(start, 0), out + start, out + start, count, length_);
+        simd::NormalizeRows(call.In(0) + start, has_addend_ ? call.In(1) + start : nullptr, out + start,
+                            count, length_, epsilon_, center_);
+        if (!epilogue.empty())
+          simd::ApplyEpilogue(epilogue.At(start, 0), out + start, out + start, count, length_);
       }
     });
   }
@@ -49,8 +51,10 @@ class GroupNorm : public Core {
         epsilon_(problem.attributes.Float("variance_epsilon")),
         blocks_(CeilDiv(pixels_, std::clamp<int64_t>(8192 / std::max<int64_t>(channels_, 1), 64, 256))) {
     if (groups_ == -1) groups_ = std::max<int64_t>(channels_, 1);
-    Require(groups_ > 0 && channels_ % groups_ == 0, "Cannot split ", channels_, " channels into ", groups_, " groups");
-    for (int64_t block = 0; block < blocks_; ++block) block_pixels_.push_back(Piece(pixels_, blocks_, block).size());
+    Require(groups_ > 0 && channels_ % groups_ == 0, "Cannot split ", channels_, " channels into ", groups_,
+            " groups");
+    for (int64_t block = 0; block < blocks_; ++block)
+      block_pixels_.push_back(Piece(pixels_, blocks_, block).size());
     takes_partials = Partials::kMoments;
     allows_residual_in_place = true;
     reusable_inputs = {0};
@@ -58,15 +62,17 @@ class GroupNorm : public Core {
   }
 
   void Run(const Call& call, const simd::Epilogue& epilogue, float* out) const override {
-    const Scratch<float> own(call.partials ? 0 : batch_ * blocks_ * 3 * channels_), affine(batch_ * 3 * channels_);
+    const Scratch<float> own(call.partials ? 0 : batch_ * blocks_ * 3 * channels_),
+        affine(batch_ * 3 * channels_);
     const Partials moments = call.partials ? *call.partials : Partials{own.get(), block_pixels_};
     auto for_blocks = [&](auto body) {
-      call.threads.ForRanges(batch_ * blocks_, 4 * Vectors(channels_) * pixels_ / blocks_, [&](Range range, int) {
-        for (int64_t index = range.begin; index < range.end; ++index) {
-          const Range pixels = Piece(pixels_, blocks_, index % blocks_);
-          body(index, (index / blocks_ * pixels_ + pixels.begin) * channels_, pixels.size());
-        }
-      });
+      call.threads.ForRanges(
+          batch_ * blocks_, 4 * Vectors(channels_) * pixels_ / blocks_, [&](Range range, int) {
+            for (int64_t index = range.begin; index < range.end; ++index) {
+              const Range pixels = Piece(pixels_, blocks_, index % blocks_);
+              body(index, (index / blocks_ * pixels_ + pixels.begin) * channels_, pixels.size());
+            }
+          });
     };
     if (!call.partials) {
       for_blocks([&](int64_t index, int64_t start, int64_t pixels) {
@@ -75,12 +81,14 @@ class GroupNorm : public Core {
     }
     call.threads.ForRanges(batch_, 4 * blocks_ * channels_, [&](Range images, int) {
       for (int64_t image = images.begin; image < images.end; ++image) {
-        Join(moments.data + image * moments.pixels.size() * 3 * channels_, moments.pixels, epilogue, affine.get() + image * 3 * channels_);
+        Join(moments.data + image * moments.pixels.size() * 3 * channels_, moments.pixels, epilogue,
+             affine.get() + image * 3 * channels_);
       }
     });
     for_blocks([&](int64_t index, int64_t start, int64_t pixels) {
       simd::Epilogue e = epilogue.At(start, 0);
-      e.bias = affine.get() + index / blocks_ * 3 * channels_, e.scale = e.bias + channels_, e.shift = e.scale + channels_;
+      e.bias = affine.get() + index / blocks_ * 3 * channels_, e.scale = e.bias + channels_,
+      e.shift = e.scale + channels_;
       simd::ApplyEpilogue(e, call.In(0) + start, out + start, pixels, channels_);
     });
   }
@@ -104,12 +112,14 @@ class GroupNorm : public Core {
       double offset = 0, square = 0;
       for (int64_t c = first; c < first + width; ++c) offset += sum[c], square += squares[c];
       offset /= pixels_ * width, square /= pixels_ * width;
-      const double mean = origin[first] + offset, inverse = 1 / std::sqrt(std::max(square - offset * offset, 0.0) + epsilon_);
+      const double mean = origin[first] + offset,
+                   inverse = 1 / std::sqrt(std::max(square - offset * offset, 0.0) + epsilon_);
       for (int64_t c = first; c < first + width; ++c) {
         const double bias = after.bias ? after.bias[c] : 0, scale = after.scale ? after.scale[c] : 1;
         affine[c] = -mean;
         affine[channels_ + c] = inverse * scale;
-        affine[2 * channels_ + c] = (bias - (mean + affine[c]) * inverse) * scale + (after.shift ? after.shift[c] : 0);
+        affine[2 * channels_ + c] =
+            (bias - (mean + affine[c]) * inverse) * scale + (after.shift ? after.shift[c] : 0);
       }
     }
   }
@@ -141,16 +151,20 @@ class Softmax : public Plan {
 Candidates<Plan> PlanLayerNorm(const Problem& problem) {
   const Dims& shape = problem.inputs[0].shape;
   const int64_t summands = problem.attributes.Int("summands"), axes = problem.attributes.Int("axes");
-  Require(summands <= 2 && problem.inputs[summands - 1].shape == shape, "Expected one input, or two of the same shape");
-  Require(axes >= 1 && axes <= int64_t(shape.size()), "Cannot normalize ", axes, " axes of ", ToString(shape));
+  Require(summands <= 2 && problem.inputs[summands - 1].shape == shape,
+          "Expected one input, or two of the same shape");
+  Require(axes >= 1 && axes <= int64_t(shape.size()), "Cannot normalize ", axes, " axes of ",
+          ToString(shape));
   const int64_t length = Product(absl::MakeSpan(shape).last(axes));
-  return Fuse(Only<LayerNorm, Core>("rows", problem, summands, length), Fusion(Fusion::Steps::Of(problem, summands), problem, shape, axes));
+  return Fuse(Only<LayerNorm, Core>("rows", problem, summands, length),
+              Fusion(Fusion::Steps::Of(problem, summands), problem, shape, axes));
 }
 
 Candidates<Plan> PlanGroupNorm(const Problem& problem) {
   const Dims& shape = problem.inputs[0].shape;
   Require(shape.size() >= 2, "Expected [batch, ..., channels], not ", ToString(shape));
-  return Fuse(Only<GroupNorm, Core>("blocks", problem), Fusion(Fusion::Steps::Of(problem, 1), problem, shape, 1));
+  return Fuse(Only<GroupNorm, Core>("blocks", problem),
+              Fusion(Fusion::Steps::Of(problem, 1), problem, shape, 1));
 }
 
 Candidates<Plan> PlanSoftmax(const Problem& problem) { return Only<Softmax>("rows", problem.inputs[0]); }

@@ -99,7 +99,8 @@ using Candidates = std::vector<Candidate<Made>>;
 
 template <class Made>
 Candidates<Made> CheapestFirst(Candidates<Made> candidates) {
-  std::stable_sort(candidates.begin(), candidates.end(), [](auto& a, auto& b) { return a.cycles < b.cycles; });
+  std::stable_sort(candidates.begin(), candidates.end(),
+                   [](auto& a, auto& b) { return a.cycles < b.cycles; });
   return candidates;
 }
 
@@ -114,7 +115,8 @@ std::unique_ptr<Made> Choose(const Candidates<Made>& candidates, const std::stri
       return made;
     }
   }
-  throw InvalidArgument("Algorithm '", forced, "' does not apply to these shapes; the candidates are:", others);
+  throw InvalidArgument("Algorithm '", forced,
+                        "' does not apply to these shapes; the candidates are:", others);
 }
 
 // For an operator with one algorithm.

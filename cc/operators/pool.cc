@@ -9,7 +9,8 @@ namespace {
 struct Pooling {
   Pooling(const Attributes& attributes, const Image& image)
       : maximum(attributes.String("reduction") == "Max"),
-        window(Window::Of(attributes, image.shape, SpatialAttribute(attributes, "ksize", image.shape.size()))),
+        window(
+            Window::Of(attributes, image.shape, SpatialAttribute(attributes, "ksize", image.shape.size()))),
         sweep(window, image.batch(), image.channels()),
         output_shape(window.OutputShape(image.shape.size(), image.batch(), image.channels())) {}
 
@@ -32,8 +33,10 @@ class Pool : public Plan {
     const Scratch<const float*> table(sweep.table_size(), call.threads.count());
     call.threads.ForRanges(sweep.units(), sweep.unit_cycles(), [&](Range units, int worker) {
       for (int64_t unit = units.begin; unit < units.end; ++unit) {
-        const auto stretch = sweep.At(unit, call.In(0), zeros_.empty() ? nullptr : zeros_.data(), table.get(worker));
-        (pooling_.maximum ? simd::MaxPool : simd::AveragePool)(stretch.row, call.Out() + sweep.OutputOffset(stretch));
+        const auto stretch =
+            sweep.At(unit, call.In(0), zeros_.empty() ? nullptr : zeros_.data(), table.get(worker));
+        (pooling_.maximum ? simd::MaxPool : simd::AveragePool)(stretch.row,
+                                                               call.Out() + sweep.OutputOffset(stretch));
       }
     });
   }
@@ -46,11 +49,12 @@ class Pool : public Plan {
 // The inputs are the output's gradient, the input's shape and, for a maximum, the input.
 class PoolGradient : public Plan {
  public:
-  explicit PoolGradient(const Problem& problem) : pooling_(problem.attributes, Image(problem.inputs[1].shape)) {
+  explicit PoolGradient(const Problem& problem)
+      : pooling_(problem.attributes, Image(problem.inputs[1].shape)) {
     const std::vector<Operand>& inputs = problem.inputs;
     outputs = {{inputs[1].shape}};
-    Require(inputs[0].shape == pooling_.output_shape, "Expected a gradient of shape ", ToString(pooling_.output_shape),
-            ", not ", ToString(inputs[0].shape));
+    Require(inputs[0].shape == pooling_.output_shape, "Expected a gradient of shape ",
+            ToString(pooling_.output_shape), ", not ", ToString(inputs[0].shape));
     Require(!pooling_.maximum || (inputs.size() == 3 && inputs[2].shape == inputs[1].shape),
             "The gradient of a maximum needs the pooled input, of shape ", ToString(inputs[1].shape));
     scratch_bytes = pooling_.sweep.table_size() * sizeof(float*) * problem.threads;
@@ -59,7 +63,8 @@ class PoolGradient : public Plan {
   // Windows may overlap, so one thread takes a whole image.
   void Run(const Call& call) const override {
     const Sweep& sweep = pooling_.sweep;
-    const int64_t batch = outputs[0].shape[0], image_size = outputs[0].size() / batch, units = sweep.units_per_image();
+    const int64_t batch = outputs[0].shape[0], image_size = outputs[0].size() / batch,
+                  units = sweep.units_per_image();
     const Scratch<const float*> table(sweep.table_size(), call.threads.count());
     call.threads.ForRanges(batch, 2 * units * sweep.unit_cycles(), [&](Range images, int worker) {
       for (int64_t image = images.begin; image < images.end; ++image) {

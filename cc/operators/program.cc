@@ -7,7 +7,8 @@
 
 namespace cpuopt {
 
-Program::Parsed::Parsed(const std::vector<std::string>& text, std::vector<Operand> inputs) : values(std::move(inputs)) {
+Program::Parsed::Parsed(const std::vector<std::string>& text, std::vector<Operand> inputs)
+    : values(std::move(inputs)) {
   for (const std::string& line : text) {
     const std::vector<std::string> words = absl::StrSplit(line, ' ');
     const std::pair<std::string, std::string> head = absl::StrSplit(words[0], ':');
@@ -82,11 +83,13 @@ Program::Program(const Parsed& parsed, DimSpan results) {
     } else if (last_use[value] != kUnused) {
       Step& step = steps_.emplace_back(Step{line_of(value).loop, {}, slots[value]});
       const std::vector<int>& operands = line_of(value).operands;
-      std::transform(operands.begin(), operands.end(), step.operands.begin(), [&](int v) { return slots[v]; });
+      std::transform(operands.begin(), operands.end(), step.operands.begin(),
+                     [&](int v) { return slots[v]; });
     }
   }
   constexpr int64_t kL1Bytes = 32 << 10;
-  block_size_ = std::clamp<int64_t>(kL1Bytes / (widest * (register_count_ + results.size())) / 256 * 256, 256, 2048);
+  block_size_ =
+      std::clamp<int64_t>(kL1Bytes / (widest * (register_count_ + results.size())) / 256 * 256, 256, 2048);
   register_bytes_ = block_size_ * widest + 64;  // the gap keeps registers out of each other's cache sets
 }
 
@@ -95,17 +98,20 @@ Program::Runner::Runner(const Program& program, char* workspace)
       workspace_(workspace),
       slots_(program.register_count_ + program.result_slots_.size()),
       gathered_(program.input_slots_.size()) {
-  for (int slot = 0; slot < program.register_count_; ++slot) slots_[slot] = workspace + slot * program.register_bytes_;
+  for (int slot = 0; slot < program.register_count_; ++slot)
+    slots_[slot] = workspace + slot * program.register_bytes_;
   for (const auto& [slot, value] : program.constants_) {
     std::fill_n(static_cast<float*>(slots_[slot]), program.block_size_, value);
   }
 }
 
-void Program::Runner::Run(absl::Span<const View> inputs, absl::Span<void* const> results, int64_t rows, int64_t columns) {
+void Program::Runner::Run(absl::Span<const View> inputs, absl::Span<void* const> results, int64_t rows,
+                          int64_t columns) {
   const int64_t width = std::min(columns, program_.block_size_), height = program_.block_size_ / width;
   for (int64_t row = 0; row < rows; row += height) {
     for (int64_t column = 0; column < columns; column += width) {
-      RunBlock(inputs, results, columns, {row, std::min(rows, row + height)}, {column, std::min(columns, column + width)});
+      RunBlock(inputs, results, columns, {row, std::min(rows, row + height)},
+               {column, std::min(columns, column + width)});
     }
   }
 }
@@ -117,15 +123,17 @@ void Program::Runner::RunBlock(absl::Span<const View> inputs, absl::Span<void* c
     if (slot < 0) continue;
     const View& view = inputs[input];
     const size_t bytes = program_.input_bytes_[input];
-    const char* from = static_cast<const char*>(view.data) + (rows.begin * view.row_step + columns.begin * view.column_step) * bytes;
+    const char* from = static_cast<const char*>(view.data) +
+                       (rows.begin * view.row_step + columns.begin * view.column_step) * bytes;
     if (view.column_step == 1 && (rows.size() == 1 || view.row_step == columns.size())) {
       slots_[slot] = const_cast<char*>(from);
       continue;
     }
     slots_[slot] = workspace_ + slot * program_.register_bytes_;
     Gathered& held = gathered_[input];
-    const bool holds_it = held.from == from && held.rows >= rows.size() &&
-                          (rows.size() == 1 ? held.columns >= columns.size() : held.columns == columns.size());
+    const bool holds_it =
+        held.from == from && held.rows >= rows.size() &&
+        (rows.size() == 1 ? held.columns >= columns.size() : held.columns == columns.size());
     if (holds_it) continue;
     simd::Gather(from, bytes, rows.size(), view.row_step, columns.size(), view.column_step, slots_[slot]);
     held = {from, rows.size(), columns.size()};
@@ -135,7 +143,8 @@ void Program::Runner::RunBlock(absl::Span<const View> inputs, absl::Span<void* c
     slots_[program_.result_slots_[result]] = static_cast<char*>(results[result]) + offset;
   }
   for (const Step& step : program_.steps_) {
-    const void* const operands[] = {slots_[step.operands[0]], slots_[step.operands[1]], slots_[step.operands[2]]};
+    const void* const operands[] = {slots_[step.operands[0]], slots_[step.operands[1]],
+                                    slots_[step.operands[2]]};
     step.loop.run(operands, slots_[step.result], rows.size() * columns.size(), step.loop.parameter);
   }
 }

@@ -49,7 +49,8 @@ class Program {
     void Run(absl::Span<const View> inputs, absl::Span<void* const> results, int64_t rows, int64_t columns);
 
    private:
-    void RunBlock(absl::Span<const View> inputs, absl::Span<void* const> results, int64_t width, Range rows, Range columns);
+    void RunBlock(absl::Span<const View> inputs, absl::Span<void* const> results, int64_t width, Range rows,
+                  Range columns);
 
     struct Gathered {
       const void* from = nullptr;

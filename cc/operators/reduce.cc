@@ -13,20 +13,25 @@ class Reduce : public Plan {
   explicit Reduce(const Problem& problem) {
     const std::string& kind = problem.attributes.String("reduction");
     mean_ = kind == "Mean";
-    reduction_ = kind == "Max" ? simd::Reduction::kMax : kind == "Min" ? simd::Reduction::kMin : simd::Reduction::kSum;
+    reduction_ = kind == "Max"   ? simd::Reduction::kMax
+                 : kind == "Min" ? simd::Reduction::kMin
+                                 : simd::Reduction::kSum;
     const Dims& shape = problem.inputs[0].shape;
     const int64_t rank = shape.size();
     std::vector<bool> reduced(rank);
     for (int64_t axis : problem.attributes.Ints("axes")) {
-      Require(axis >= -rank && axis < rank, "Invalid reduction dimension (", axis, " for input with ", rank, " dimension(s)");
-      Require(!reduced[(axis + rank) % rank], "Invalid reduction arguments: Axes contains duplicate dimension: ", axis);
+      Require(axis >= -rank && axis < rank, "Invalid reduction dimension (", axis, " for input with ", rank,
+              " dimension(s)");
+      Require(!reduced[(axis + rank) % rank],
+              "Invalid reduction arguments: Axes contains duplicate dimension: ", axis);
       reduced[(axis + rank) % rank] = true;
     }
     outputs.resize(1);
     Dims lengths;
     for (int64_t axis = 0; axis < rank; ++axis) {
       if (reduced[axis]) lengths.push_back(shape[axis]);
-      if (!reduced[axis] || problem.attributes.Int("keep_dims")) outputs[0].shape.push_back(reduced[axis] ? 1 : shape[axis]);
+      if (!reduced[axis] || problem.attributes.Int("keep_dims"))
+        outputs[0].shape.push_back(reduced[axis] ? 1 : shape[axis]);
     }
     count_ = Product(lengths);
     only_reshapes = count_ == 1;
@@ -35,12 +40,14 @@ class Reduce : public Plan {
     for (int64_t begin = 0, end; begin < rank; begin = end) {
       for (end = begin + 1; reduced[begin] && end < rank && (reduced[end] || shape[end] == 1);) ++end;
       const auto dims = absl::MakeSpan(left);
-      const Pass pass{Product(dims.first(begin)), Product(dims.subspan(begin, end - begin)), Product(dims.subspan(end))};
+      const Pass pass{Product(dims.first(begin)), Product(dims.subspan(begin, end - begin)),
+                      Product(dims.subspan(end))};
       if (!reduced[begin] || pass.length == 1) continue;
       passes_.push_back(pass);
       std::fill(left.begin() + begin, left.begin() + end, 1);
     }
-    const bool pools = rank >= 3 && passes_.size() == 1 && !reduced[0] && !reduced[rank - 1] && int64_t(lengths.size()) == rank - 2;
+    const bool pools = rank >= 3 && passes_.size() == 1 && !reduced[0] && !reduced[rank - 1] &&
+                       int64_t(lengths.size()) == rank - 2;
     if (pools && reduction_ == simd::Reduction::kSum) takes_partials = Partials::kSums;
   }
 
@@ -48,7 +55,9 @@ class Reduce : public Plan {
     const int64_t size = outputs[0].size();
     if (count_ == 0) {
       using Limits = std::numeric_limits<float>;
-      const float neutral = reduction_ == simd::Reduction::kMax ? -Limits::infinity() : reduction_ == simd::Reduction::kMin ? Limits::infinity() : 0;
+      const float neutral = reduction_ == simd::Reduction::kMax   ? -Limits::infinity()
+                            : reduction_ == simd::Reduction::kMin ? Limits::infinity()
+                                                                  : 0;
       return void(std::fill_n(call.Out(), size, mean_ ? Limits::quiet_NaN() : neutral));
     }
     Scratch<float> partial;
@@ -56,8 +65,9 @@ class Reduce : public Plan {
       const bool last = &pass == &passes_.back();
       Scratch<float> next(last ? 0 : pass.outer * pass.inner);
       const float* in = call.partials ? call.partials->data : partial.get() ? partial.get() : call.In(0);
-      ReduceMiddle(call.threads, reduction_, in, pass.outer, call.partials ? call.partials->pixels.size() : pass.length,
-                   pass.inner, last ? call.Out() : next.get());
+      ReduceMiddle(call.threads, reduction_, in, pass.outer,
+                   call.partials ? call.partials->pixels.size() : pass.length, pass.inner,
+                   last ? call.Out() : next.get());
       partial = std::move(next);
     }
     if (!mean_) return;
@@ -78,8 +88,8 @@ class Reduce : public Plan {
 
 }  // namespace
 
-void ReduceMiddle(const Threads& threads, simd::Reduction reduction, const float* in, int64_t outer, int64_t length,
-                  int64_t inner, float* out) {
+void ReduceMiddle(const Threads& threads, simd::Reduction reduction, const float* in, int64_t outer,
+                  int64_t length, int64_t inner, float* out) {
   const int64_t lanes = simd::FloatLanes();
   // A long axis is reduced in pieces, which threads share and which keep a sum's error small.
   const int64_t longest = inner == 1 ? 8192 : inner < lanes ? 64 * lanes : 256;
@@ -93,12 +103,14 @@ void ReduceMiddle(const Threads& threads, simd::Reduction reduction, const float
     }
     for (int64_t unit = units.begin; unit < units.end; ++unit) {
       const int64_t piece = unit / strips;
-      const Range rows = Piece(length, pieces, piece % pieces, lanes), columns = Piece(inner, strips, unit % strips, lanes);
+      const Range rows = Piece(length, pieces, piece % pieces, lanes),
+                  columns = Piece(inner, strips, unit % strips, lanes);
       const float* from = in + (piece / pieces * length + rows.begin) * inner + columns.begin;
       float* result = to + piece * inner + columns.begin;
       if (inner == 1) {
         simd::ReduceRows(reduction, from, 1, rows.size(), result);
-      } else if (inner < lanes && inner <= 16 && lanes <= 64 && rows.size() >= 4 * lanes && rows.size() % lanes == 0) {
+      } else if (inner < lanes && inner <= 16 && lanes <= 64 && rows.size() >= 4 * lanes &&
+                 rows.size() % lanes == 0) {
         // Rows narrower than a vector are read several at a time.
         float wide[16 * 64];
         simd::ReduceColumns(reduction, from, rows.size() / lanes, inner * lanes, inner * lanes, wide);

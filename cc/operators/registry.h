@@ -10,9 +10,9 @@ inline constexpr int kFormatVersion = 1;
 // Checks a problem and lists the ways to solve it. Throws InvalidArgument.
 using Planner = Candidates<Plan>(const Problem&);
 
-Planner PlanAssemble, PlanAttention, PlanChain, PlanConv, PlanConvFilterGradient, PlanGather, PlanConvTranspose, PlanEinsum, PlanElementwise, PlanEpilogue,
-    PlanGroupNorm, PlanLayerNorm, PlanMatMul, PlanPool, PlanPoolGradient, PlanProjections, PlanReduce, PlanSoftmax,
-    PlanTranspose;
+Planner PlanAssemble, PlanAttention, PlanChain, PlanConv, PlanConvFilterGradient, PlanGather,
+    PlanConvTranspose, PlanEinsum, PlanElementwise, PlanEpilogue, PlanGroupNorm, PlanLayerNorm, PlanMatMul,
+    PlanPool, PlanPoolGradient, PlanProjections, PlanReduce, PlanSoftmax, PlanTranspose;
 
 struct Operator {
   const char* op;

@@ -38,8 +38,8 @@ class GatherRows : public Plan {
     call.threads.ForRanges(outer_.count() * rows_, cycles, [&](Range range, int) {
       for (int64_t row = range.begin, count; row < range.end; row += count) {
         count = std::min(range.end - row, rows_ - row % rows_);
-        simd::Gather(call.In(0) + outer_.Offset(0, row / rows_) + row % rows_ * row_step_, sizeof(float), count,
-                     row_step_, columns_, column_step_, call.Out() + row * columns_);
+        simd::Gather(call.In(0) + outer_.Offset(0, row / rows_) + row % rows_ * row_step_, sizeof(float),
+                     count, row_step_, columns_, column_step_, call.Out() + row * columns_);
       }
     });
   }
@@ -51,13 +51,16 @@ class GatherRows : public Plan {
 
 class Reorder : public Plan {
  public:
-  Reorder(const Dims& shape, std::unique_ptr<onednn::Primitive> primitive) : primitive_(std::move(primitive)) {
+  Reorder(const Dims& shape, std::unique_ptr<onednn::Primitive> primitive)
+      : primitive_(std::move(primitive)) {
     outputs = {{shape}};
     algorithm = primitive_->implementation();
     scratch_bytes = primitive_->scratch_bytes(), table_bytes = onednn::kCodeBytes;
   }
 
-  void Run(const Call& call) const override { primitive_->Run(call.threads, call.In(0), nullptr, call.Out()); }
+  void Run(const Call& call) const override {
+    primitive_->Run(call.threads, call.In(0), nullptr, call.Out());
+  }
 
  private:
   std::unique_ptr<onednn::Primitive> primitive_;
@@ -70,11 +73,14 @@ Candidates<Plan> PlanTranspose(const Problem& problem) {
   const Axes& axes = permutation.axes;
   const double size = axes.count();
   const bool copies_runs = axes.inner_stride(0) == 1 && axes.inner_size() >= simd::FloatLanes();
-  Candidates<Plan> plans = {{"gather", copies_runs ? size / 4 : 2 * size, [=] { return std::make_unique<GatherRows>(permutation); }}};
+  Candidates<Plan> plans = {{"gather", copies_runs ? size / 4 : 2 * size,
+                             [=] { return std::make_unique<GatherRows>(permutation); }}};
   if (size == 0 || axes.rank() <= 1) return plans;
   plans.push_back({"onednn", size / 2 + 10000, [=, threads = problem.threads]() -> std::unique_ptr<Plan> {
-                     auto primitive = onednn::Reorder({axes.sizes(), axes.strides(0)}, {axes.sizes(), axes.strides(1)}, threads);
-                     return primitive ? std::make_unique<Reorder>(permutation.shape, std::move(primitive)) : nullptr;
+                     auto primitive = onednn::Reorder({axes.sizes(), axes.strides(0)},
+                                                      {axes.sizes(), axes.strides(1)}, threads);
+                     return primitive ? std::make_unique<Reorder>(permutation.shape, std::move(primitive))
+                                      : nullptr;
                    }});
   return plans;
 }

@@ -7,16 +7,26 @@
 namespace cpuopt {
 
 // `constant_inputs` lists the inputs whose buffers no one writes to while we refer to them.
-#define CPUOPT_OP(name) REGISTER_OP(name).Attr("algorithm: string = ''").Attr("constant_inputs: list(int) = []").Attr("format_version: int = 1")
+#define CPUOPT_OP(name)                        \
+  REGISTER_OP(name)                            \
+      .Attr("algorithm: string = ''")          \
+      .Attr("constant_inputs: list(int) = []") \
+      .Attr("format_version: int = 1")
 
 // The last inputs, and the attributes, of an op that ends in an epilogue.
-#define WITH_EPILOGUE() \
-  Input("args: num_args * float").Output("output: float").Attr("num_args: int >= 0").Attr("fused_ops: list(string) = []") \
-  .Attr("epsilon: float = 0.0001").Attr("leakyrelu_alpha: float = 0.2")
+#define WITH_EPILOGUE()                     \
+  Input("args: num_args * float")           \
+      .Output("output: float")              \
+      .Attr("num_args: int >= 0")           \
+      .Attr("fused_ops: list(string) = []") \
+      .Attr("epsilon: float = 0.0001")      \
+      .Attr("leakyrelu_alpha: float = 0.2")
 
-#define WITH_WINDOW() \
-  Attr("strides: list(int)").Attr("padding: {'SAME', 'VALID', 'EXPLICIT'}").Attr("explicit_paddings: list(int) = []") \
-  .Attr("dilations: list(int) = []")
+#define WITH_WINDOW()                                 \
+  Attr("strides: list(int)")                          \
+      .Attr("padding: {'SAME', 'VALID', 'EXPLICIT'}") \
+      .Attr("explicit_paddings: list(int) = []")      \
+      .Attr("dilations: list(int) = []")
 
 #define WITH_IMAGE() Input("images: parts * float").Attr("parts: int >= 1").Attr("repeats: list(int) = []")
 

@@ -32,7 +32,8 @@ absl::Status BroadcastWith(InferenceContext* c, ShapeHandle other, ShapeHandle* 
 absl::Status Finish(InferenceContext* c, ShapeHandle shape, const Strings& steps, int* arg, int output) {
   for (const std::string& step : steps) {
     const int operands = step == "FusedBatchNorm" ? 4 : step == "BiasAdd" || step == "Add" || step == "Mul";
-    if (*arg + operands > c->num_inputs()) return absl::InvalidArgumentError("fused_ops takes more arguments than were given");
+    if (*arg + operands > c->num_inputs())
+      return absl::InvalidArgumentError("fused_ops takes more arguments than were given");
     for (int i = 0; i < operands; ++i) {
       ShapeHandle operand = c->input((*arg)++);
       if (step == "Add" || step == "Mul") {
@@ -56,7 +57,8 @@ absl::Status Finish(InferenceContext* c, ShapeHandle shape) {
 }
 
 // See cc/operators/equation.h. An ellipsis must lead its term to be followed here.
-absl::Status Contract(InferenceContext* c, const std::string& equation, ShapeHandle left, ShapeHandle right, ShapeHandle* result) {
+absl::Status Contract(InferenceContext* c, const std::string& equation, ShapeHandle left, ShapeHandle right,
+                      ShapeHandle* result) {
   const Strings terms = absl::StrSplit(equation, absl::ByAnyChar(",->"));
   if (terms.size() != 4) return absl::InvalidArgumentError("Bad equation " + equation);
   *result = c->UnknownShape();
@@ -75,7 +77,8 @@ absl::Status Contract(InferenceContext* c, const std::string& equation, ShapeHan
     for (int64_t i = 0; i < count; ++i) {
       const ShapeHandle size = c->Vector(c->Dim(shape, i - count));
       ShapeHandle& known = sizes.emplace(labels[i], size).first->second;
-      TF_RETURN_IF_ERROR(absl::ascii_isdigit(labels[i]) ? BroadcastWith(c, size, &known) : c->Merge(known, size, &known));
+      TF_RETURN_IF_ERROR(absl::ascii_isdigit(labels[i]) ? BroadcastWith(c, size, &known)
+                                                        : c->Merge(known, size, &known));
     }
   }
   std::string_view labels = terms[3];
@@ -110,10 +113,12 @@ absl::Status AssembledImage(InferenceContext* c, ShapeHandle* image) {
 
 // Slides a window, whose sizes lead `taps`, over `image`.
 absl::Status Slide(InferenceContext* c, ShapeHandle taps, ShapeHandle* image) {
-  const Ints strides = Attr<Ints>(c, "strides"), dilations = Attr<Ints>(c, "dilations"), pads = Attr<Ints>(c, "explicit_paddings");
+  const Ints strides = Attr<Ints>(c, "strides"), dilations = Attr<Ints>(c, "dilations"),
+             pads = Attr<Ints>(c, "explicit_paddings");
   const size_t rank = strides.size();
   const auto padding = Attr<tensorflow::Padding>(c, "padding");
-  if (rank < 3 || (!dilations.empty() && dilations.size() != rank) || pads.size() != (padding == tensorflow::EXPLICIT ? 2 * rank : 0)) {
+  if (rank < 3 || (!dilations.empty() && dilations.size() != rank) ||
+      pads.size() != (padding == tensorflow::EXPLICIT ? 2 * rank : 0)) {
     return absl::InvalidArgumentError("strides, dilations and explicit_paddings must match the input's rank");
   }
   TF_RETURN_IF_ERROR(c->WithRank(*image, rank, image));
@@ -123,7 +128,8 @@ absl::Status Slide(InferenceContext* c, ShapeHandle taps, ShapeHandle* image) {
     if (before < 0 || after < 0) return absl::InvalidArgumentError("explicit_paddings must not be negative");
     DimensionHandle size;
     TF_RETURN_IF_ERROR(GetWindowedOutputSizeFromDimsV2(c, c->Dim(*image, axis), c->Dim(taps, axis - 1),
-                                                       dilations.empty() ? 1 : dilations[axis], strides[axis], padding, before, after, &size));
+                                                       dilations.empty() ? 1 : dilations[axis], strides[axis],
+                                                       padding, before, after, &size));
     TF_RETURN_IF_ERROR(c->ReplaceDim(*image, axis, size, image));
   }
   return absl::OkStatus();
@@ -135,7 +141,8 @@ absl::Status Evaluate(InferenceContext* c, std::vector<ShapeHandle>* values) {
     const Strings words = absl::StrSplit(line, ' ');
     ShapeHandle shape = c->Scalar();
     for (size_t i = 1, operand; i < words.size(); ++i) {
-      if (!absl::SimpleAtoi(words[i], &operand) || operand >= values->size()) return absl::InvalidArgumentError("Bad operand in '" + line + "'");
+      if (!absl::SimpleAtoi(words[i], &operand) || operand >= values->size())
+        return absl::InvalidArgumentError("Bad operand in '" + line + "'");
       if (i == 1) shape = (*values)[operand];
       TF_RETURN_IF_ERROR(BroadcastWith(c, (*values)[operand], &shape));
     }
@@ -167,14 +174,17 @@ absl::Status EinsumShape(InferenceContext* c) {
 absl::Status MatMulShape(InferenceContext* c) {
   const std::string b = Attr<bool>(c, "transpose_b") ? ",nk" : ",kn";
   ShapeHandle shape;
-  TF_RETURN_IF_ERROR(Contract(c, Attr<bool>(c, "transpose_a") ? "...km" + b + "->...mn" : "...k" + b + "->...n", c->input(0), c->input(1), &shape));
+  TF_RETURN_IF_ERROR(Contract(c,
+                              Attr<bool>(c, "transpose_a") ? "...km" + b + "->...mn" : "...k" + b + "->...n",
+                              c->input(0), c->input(1), &shape));
   return Finish(c, shape);
 }
 
 absl::Status ProjectionsShape(InferenceContext* c) {
   const Strings equations = Attr<Strings>(c, "equations"), epilogues = Attr<Strings>(c, "epilogues");
   const size_t count = c->num_outputs();
-  if (equations.size() != count || epilogues.size() != count) return absl::InvalidArgumentError("Each weight needs an equation and an epilogue");
+  if (equations.size() != count || epilogues.size() != count)
+    return absl::InvalidArgumentError("Each weight needs an equation and an epilogue");
   int arg = 1 + count;
   for (size_t i = 0; i < count; ++i) {
     ShapeHandle shape;

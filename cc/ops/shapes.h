@@ -8,6 +8,7 @@ namespace cpuopt {
 using ShapeFunction = absl::Status(tensorflow::shape_inference::InferenceContext*);
 
 ShapeFunction AssembleShape, AttentionShape, ConvShape, ConvTransposeShape, EinsumShape, ElementwiseShape,
-    FirstInputShape, MatMulShape, PoolShape, GatherShape, SecondInputAsShape, ProjectionsShape, ReduceShape, TransposeShape, VariableShape;
+    FirstInputShape, MatMulShape, PoolShape, GatherShape, SecondInputAsShape, ProjectionsShape, ReduceShape,
+    TransposeShape, VariableShape;
 
 }  // namespace cpuopt

@@ -21,7 +21,7 @@ cc_library(
     ]),
     visibility = ["//cc:__subpackages__"],
     deps = [
-        "@highway",
         "//cc/base",
+        "@highway",
     ],
 )

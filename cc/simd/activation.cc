@@ -13,13 +13,13 @@ namespace activations {
 
 HWY_INLINE Vec Relu(Vec x, Vec) { return AtLeast(x, Splat(0)); }
 HWY_INLINE Vec Relu6(Vec x, Vec) { return AtMost(AtLeast(x, Splat(0)), Splat(6)); }
-HWY_INLINE Vec LeakyRelu(Vec x, Vec alpha) { return hn::IfThenElse(hn::Gt(x, Splat(0)), x, hn::Mul(x, alpha)); }
+HWY_INLINE Vec LeakyRelu(Vec x, Vec alpha) {
+  return hn::IfThenElse(hn::Gt(x, Splat(0)), x, hn::Mul(x, alpha));
+}
 HWY_INLINE Vec Elu(Vec x, Vec) { return hn::IfThenElse(hn::Lt(x, Splat(0)), Expm1(x), x); }
 HWY_INLINE Vec Exp(Vec x, Vec) { return HWY_NAMESPACE::Exp(x); }
 
-HWY_INLINE Vec TimesSigmoid(Vec factor, Vec x) {
-  return hn::Div(factor, hn::Add(Splat(1), HWY_NAMESPACE::Exp(hn::Neg(x))));
-}
+HWY_INLINE Vec TimesSigmoid(Vec factor, Vec x) { return hn::Div(factor, SigmoidDivisor(x)); }
 HWY_INLINE Vec Sigmoid(Vec x, Vec) { return TimesSigmoid(Splat(1), x); }
 HWY_INLINE Vec Swish(Vec x, Vec) { return TimesSigmoid(x, x); }
 
@@ -60,7 +60,8 @@ HWY_INLINE Vec GeluApproximate(Vec x, Vec) {
 }  // namespace activations
 
 template <Vec (*kFunction)(Vec, Vec)>
-void MapRows(float alpha, const float* in, float* out, const int64_t* rows, int64_t row_count, int64_t columns) {
+void MapRows(float alpha, const float* in, float* out, const int64_t* rows, int64_t row_count,
+             int64_t columns) {
   const Vec slope = Splat(alpha);
   const int64_t lanes = Lanes();
   for (int64_t row = 0; row < row_count; ++row) {
@@ -78,8 +79,9 @@ void MapRows(float alpha, const float* in, float* out, const int64_t* rows, int6
 
 void Activate(Activation activation, const float* in, float* out, const int64_t* rows, int64_t row_count,
               int64_t columns) {
-#define CPUOPT_CASE(name) \
-  case Activation::k##name: return MapRows<activations::name>(activation.alpha, in, out, rows, row_count, columns);
+#define CPUOPT_CASE(name)   \
+  case Activation::k##name: \
+    return MapRows<activations::name>(activation.alpha, in, out, rows, row_count, columns);
   switch (activation.kind) {
     CPUOPT_ACTIVATIONS(CPUOPT_CASE)
     case Activation::kNone:

@@ -27,24 +27,78 @@ constexpr DataType kTypeOf = std::is_same_v<T, float>     ? DataType::kFloat32
                              : std::is_same_v<T, int64_t> ? DataType::kInt64
                                                           : DataType::kBool;
 
-template <class T> T Add(T a, T b) { return a + b; }
-template <class T> T Sub(T a, T b) { return a - b; }
-template <class T> T Mul(T a, T b) { return a * b; }
-template <class T> T Div(T a, T b) { return a / b; }
-template <class T> T Maximum(T a, T b) { return (a < b) | (b != b) ? b : a; }
-template <class T> T Minimum(T a, T b) { return (b < a) | (b != b) ? b : a; }
-template <class T> T SquaredDifference(T a, T b) { return (a - b) * (a - b); }
-template <class T> T Square(T a) { return a * a; }
-template <class T> T Neg(T a) { return -a; }
-template <class T> T Abs(T a) { return std::abs(a); }
-template <class T> Bool Less(T a, T b) { return a < b; }
-template <class T> Bool LessEqual(T a, T b) { return a <= b; }
-template <class T> Bool Greater(T a, T b) { return a > b; }
-template <class T> Bool GreaterEqual(T a, T b) { return a >= b; }
-template <class T> Bool Equal(T a, T b) { return a == b; }
-template <class T> Bool NotEqual(T a, T b) { return a != b; }
-template <class T> T Select(Bool condition, T a, T b) { return condition ? a : b; }
-template <class From, class To> To Cast(From a) { return std::is_same_v<To, Bool> ? To(a != 0) : To(a); }
+template <class T>
+T Add(T a, T b) {
+  return a + b;
+}
+template <class T>
+T Sub(T a, T b) {
+  return a - b;
+}
+template <class T>
+T Mul(T a, T b) {
+  return a * b;
+}
+template <class T>
+T Div(T a, T b) {
+  return a / b;
+}
+template <class T>
+T Maximum(T a, T b) {
+  return (a < b) | (b != b) ? b : a;
+}
+template <class T>
+T Minimum(T a, T b) {
+  return (b < a) | (b != b) ? b : a;
+}
+template <class T>
+T SquaredDifference(T a, T b) {
+  return (a - b) * (a - b);
+}
+template <class T>
+T Square(T a) {
+  return a * a;
+}
+template <class T>
+T Neg(T a) {
+  return -a;
+}
+template <class T>
+T Abs(T a) {
+  return std::abs(a);
+}
+template <class T>
+Bool Less(T a, T b) {
+  return a < b;
+}
+template <class T>
+Bool LessEqual(T a, T b) {
+  return a <= b;
+}
+template <class T>
+Bool Greater(T a, T b) {
+  return a > b;
+}
+template <class T>
+Bool GreaterEqual(T a, T b) {
+  return a >= b;
+}
+template <class T>
+Bool Equal(T a, T b) {
+  return a == b;
+}
+template <class T>
+Bool NotEqual(T a, T b) {
+  return a != b;
+}
+template <class T>
+T Select(Bool condition, T a, T b) {
+  return condition ? a : b;
+}
+template <class From, class To>
+To Cast(From a) {
+  return std::is_same_v<To, Bool> ? To(a != 0) : To(a);
+}
 inline float Sqrt(float a) { return std::sqrt(a); }
 inline float Rsqrt(float a) { return 1 / std::sqrt(a); }
 inline float Reciprocal(float a) { return 1 / a; }
@@ -87,7 +141,9 @@ struct Scalar<kFunction, Result (*)(Operands...)> {
     Unpack(operands, out, count, std::index_sequence_for<Operands...>());
   }
 
-  static Entry Named(std::string_view name) { return {name, {kTypeOf<Operands>...}, {Run, kTypeOf<Result>, {}}}; }
+  static Entry Named(std::string_view name) {
+    return {name, {kTypeOf<Operands>...}, {Run, kTypeOf<Result>, {}}};
+  }
 };
 
 #define CPUOPT_LOOP(name) Scalar<name>::Named(#name)
@@ -98,19 +154,23 @@ void AddLoopsOf(std::vector<Entry>& table) {
   table.insert(table.end(), {CPUOPT_LOOP_OF_T(Equal), CPUOPT_LOOP_OF_T(NotEqual), CPUOPT_LOOP_OF_T(Select),
                              Scalar<Cast<T, Targets>>::Named(InfoOf(kTypeOf<Targets>).name)...});
   if constexpr (!std::is_same_v<T, Bool>) {
-    table.insert(table.end(),
-                 {CPUOPT_LOOP_OF_T(Add), CPUOPT_LOOP_OF_T(Sub), CPUOPT_LOOP_OF_T(Mul), CPUOPT_LOOP_OF_T(Maximum),
-                  CPUOPT_LOOP_OF_T(Minimum), CPUOPT_LOOP_OF_T(SquaredDifference), CPUOPT_LOOP_OF_T(Square),
-                  CPUOPT_LOOP_OF_T(Neg), CPUOPT_LOOP_OF_T(Abs), CPUOPT_LOOP_OF_T(Less), CPUOPT_LOOP_OF_T(LessEqual),
-                  CPUOPT_LOOP_OF_T(Greater), CPUOPT_LOOP_OF_T(GreaterEqual)});
+    table.insert(
+        table.end(),
+        {CPUOPT_LOOP_OF_T(Add), CPUOPT_LOOP_OF_T(Sub), CPUOPT_LOOP_OF_T(Mul), CPUOPT_LOOP_OF_T(Maximum),
+         CPUOPT_LOOP_OF_T(Minimum), CPUOPT_LOOP_OF_T(SquaredDifference), CPUOPT_LOOP_OF_T(Square),
+         CPUOPT_LOOP_OF_T(Neg), CPUOPT_LOOP_OF_T(Abs), CPUOPT_LOOP_OF_T(Less), CPUOPT_LOOP_OF_T(LessEqual),
+         CPUOPT_LOOP_OF_T(Greater), CPUOPT_LOOP_OF_T(GreaterEqual)});
   }
   if constexpr (std::is_floating_point_v<T>) table.push_back(CPUOPT_LOOP_OF_T(Div));
 }
 
 template <class... Types>
 std::vector<Entry> AllLoops() {
-  std::vector<Entry> table = {CPUOPT_LOOP(Sqrt),       CPUOPT_LOOP(Rsqrt),     CPUOPT_LOOP(Reciprocal),
-                              CPUOPT_LOOP(LogicalAnd), CPUOPT_LOOP(LogicalOr), CPUOPT_LOOP(LogicalNot), CPUOPT_LOOP(DivNoNan), CPUOPT_LOOP(ReluGrad), CPUOPT_LOOP(Relu6Grad), CPUOPT_LOOP(EluGrad), CPUOPT_LOOP(SigmoidGrad), CPUOPT_LOOP(TanhGrad), CPUOPT_LOOP(SqrtGrad), CPUOPT_LOOP(RsqrtGrad), CPUOPT_LOOP(ReciprocalGrad)};
+  std::vector<Entry> table = {CPUOPT_LOOP(Sqrt),       CPUOPT_LOOP(Rsqrt),       CPUOPT_LOOP(Reciprocal),
+                              CPUOPT_LOOP(LogicalAnd), CPUOPT_LOOP(LogicalOr),   CPUOPT_LOOP(LogicalNot),
+                              CPUOPT_LOOP(DivNoNan),   CPUOPT_LOOP(ReluGrad),    CPUOPT_LOOP(Relu6Grad),
+                              CPUOPT_LOOP(EluGrad),    CPUOPT_LOOP(SigmoidGrad), CPUOPT_LOOP(TanhGrad),
+                              CPUOPT_LOOP(SqrtGrad),   CPUOPT_LOOP(RsqrtGrad),   CPUOPT_LOOP(ReciprocalGrad)};
   (AddLoopsOf<Types, Types...>(table), ...);
   return table;
 }
@@ -120,13 +180,15 @@ std::vector<Entry> AllLoops() {
 
 void RunActivation(const void* const* operands, void* out, int64_t count, Activation activation) {
   const int64_t start = 0;
-  simd::Activate(activation, static_cast<const float*>(operands[0]), static_cast<float*>(out), &start, 1, count);
+  simd::Activate(activation, static_cast<const float*>(operands[0]), static_cast<float*>(out), &start, 1,
+                 count);
 }
 
 void RunLeakyReluGrad(const void* const* operands, void* out, int64_t count, Activation activation) {
   const float *gradient = static_cast<const float*>(operands[0]), *x = static_cast<const float*>(operands[1]);
 #pragma GCC ivdep
-  for (int64_t i = 0; i < count; ++i) static_cast<float*>(out)[i] = gradient[i] * (x[i] > 0 ? 1 : activation.alpha);
+  for (int64_t i = 0; i < count; ++i)
+    static_cast<float*>(out)[i] = gradient[i] * (x[i] > 0 ? 1 : activation.alpha);
 }
 
 std::optional<Loop> FindLoop(std::string_view name, absl::Span<const DataType> operands, float alpha) {
@@ -144,7 +206,8 @@ std::optional<Loop> FindLoop(std::string_view name, absl::Span<const DataType> o
 }
 
 template <class T>
-void GatherAs(const void* source, int64_t rows, int64_t row_step, int64_t columns, int64_t column_step, void* block) {
+void GatherAs(const void* source, int64_t rows, int64_t row_step, int64_t columns, int64_t column_step,
+              void* block) {
   const hn::ScalableTag<T> d;
   const int64_t lanes = hn::Lanes(d);
   const T* from = static_cast<const T*>(source);
@@ -166,7 +229,9 @@ void GatherAs(const void* source, int64_t rows, int64_t row_step, int64_t column
 
 void Gather(const void* from, size_t element_bytes, int64_t rows, int64_t row_step, int64_t columns,
             int64_t column_step, void* to) {
-  auto* gather = element_bytes == 1 ? GatherAs<uint8_t> : element_bytes == 4 ? GatherAs<uint32_t> : GatherAs<uint64_t>;
+  auto* gather = element_bytes == 1   ? GatherAs<uint8_t>
+                 : element_bytes == 4 ? GatherAs<uint32_t>
+                                      : GatherAs<uint64_t>;
   gather(from, rows, row_step, columns, column_step, to);
 }
 

@@ -28,7 +28,8 @@ void ApplyEpilogue(const Epilogue& epilogue, const float* in, const int64_t* in_
   for (; row + 4 <= rows; row += 4) {
     FinishStrip(e, in, in_rows + row, out, out_rows + row, columns, std::make_index_sequence<4>());
   }
-  for (; row < rows; ++row) FinishStrip(e, in, in_rows + row, out, out_rows + row, columns, std::index_sequence<0>());
+  for (; row < rows; ++row)
+    FinishStrip(e, in, in_rows + row, out, out_rows + row, columns, std::index_sequence<0>());
 }
 
 }  // namespace cpuopt::simd::HWY_NAMESPACE
@@ -46,11 +47,17 @@ void ApplyEpilogue(const Epilogue& epilogue, const float* in, const int64_t* in_
 
 void ApplyEpilogue(const Epilogue& epilogue, const float* in, float* out, int64_t rows, int64_t columns) {
   constexpr int64_t kBatch = 64;
+  const int64_t batch = std::clamp<int64_t>(4096 / std::max<int64_t>(columns, 1), 4, kBatch);
   int64_t offsets[kBatch];
-  for (int64_t first = 0; first < rows; first += kBatch) {
-    const int64_t count = std::min(kBatch, rows - first);
-    for (int64_t row = 0; row < count; ++row) offsets[row] = (first + row) * columns;
-    ApplyEpilogue(epilogue, in, offsets, out, offsets, count, columns);
+  // The long activations take a batch as one row, so that short rows waste no lanes.
+  const bool afterwards = epilogue.activation.kind > Activation::kRelu6;
+  Epilogue first = epilogue;
+  if (afterwards) first.activation = {};
+  for (int64_t done = 0; done < rows; done += batch) {
+    const int64_t count = std::min(batch, rows - done);
+    for (int64_t row = 0; row < count; ++row) offsets[row] = (done + row) * columns;
+    ApplyEpilogue(first, in, offsets, out, offsets, count, columns);
+    if (afterwards) Activate(epilogue.activation, out, out, offsets, 1, count * columns);
   }
 }
 

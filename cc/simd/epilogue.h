@@ -20,7 +20,8 @@ struct Epilogue {
   // For the part of the output that starts `offset` floats in, at `column`.
   Epilogue At(int64_t offset, int64_t column) const {
     auto moved = [](const float* values, int64_t by) { return values ? values + by : nullptr; };
-    return {moved(bias, column), moved(scale, column), moved(shift, column), moved(residual, offset), activation};
+    return {moved(bias, column), moved(scale, column), moved(shift, column), moved(residual, offset),
+            activation};
   }
 };
 

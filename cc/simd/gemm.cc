@@ -45,7 +45,8 @@ HWY_INLINE void MultiplyInto(const Gemm& g, int64_t row, Prefetcher ahead, std::
 }
 
 template <size_t kVectors, size_t... I>
-HWY_INLINE void MultiplyFromZero(const Gemm& g, int64_t row, Prefetcher ahead, std::index_sequence<I...> indices) {
+HWY_INLINE void MultiplyFromZero(const Gemm& g, int64_t row, Prefetcher ahead,
+                                 std::index_sequence<I...> indices) {
   MultiplyInto<kVectors>(g, row, ahead, indices, ZeroFor<I>()...);
 }
 
@@ -74,6 +75,16 @@ void Multiply(const Gemm& g) {
                    g.next_b ? std::min<int64_t>(64, (row_bytes + tiles.count - 1) / tiles.count) : 0};
   for (int64_t tile = 0, row = 0; tile < tiles.count; ++tile) {
     const int64_t height = tiles.Height(tile);
+    if (g.streams_a && !g.next_b) {
+      ahead = {reinterpret_cast<const char*>(g.a + g.a_segments[0] + g.a_rows[row + height - 1] + g.depth),
+               height * 4};
+    }
+    for (int64_t i = row; g.streams_c && i < row + height; ++i) {
+      for (int64_t at = g.c_rows[i], end = at + g.columns; at < end; at += 16) {
+        __builtin_prefetch(g.c + at, 0, 2);
+        if (g.epilogue.residual) __builtin_prefetch(g.epilogue.residual + at, 0, 2);
+      }
+    }
     kTiles[(vectors - 1) * kMostRows + height - 1](g, row, ahead);
     FinishRows(g.epilogue, g.c, g.c_rows + row, height, g.columns);
     ahead.at += ahead.step * g.depth * g.segments;

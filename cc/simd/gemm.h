@@ -27,6 +27,8 @@ struct Gemm {
   bool accumulate;  // onto what C holds, before the epilogue
   Epilogue epilogue;
   const float* next_b;  // to be fetched into the cache meanwhile, or null
+  bool streams_a;       // without `next_b`: fetch what follows each tile's rows of A instead
+  bool streams_c;       // fetch each tile of C and of the residual ahead of its epilogue
 };
 
 void Multiply(const Gemm& gemm);

@@ -45,7 +45,8 @@ void Softmax(const float* in, float* out, int64_t rows, int64_t length) {
   for (int64_t row = 0; row < rows; ++row, in += length, out += length) {
     Vec largest = lowest;
     ForEachVector(length, [&](int64_t at, int64_t lanes) HWY_ATTR {
-      largest = hn::Max(largest, lanes >= Lanes() ? Load(in + at) : hn::LoadNOr(lowest, Floats(), in + at, lanes));
+      largest =
+          hn::Max(largest, lanes >= Lanes() ? Load(in + at) : hn::LoadNOr(lowest, Floats(), in + at, lanes));
     });
     largest = hn::MaxOfLanes(Floats(), largest);
     const Vec total = SumOver(length, [&](int64_t at, int64_t lanes) HWY_ATTR {
@@ -54,14 +55,13 @@ void Softmax(const float* in, float* out, int64_t rows, int64_t length) {
       return e;
     });
     const Vec scale = hn::Div(Splat(1), total);
-    ForEachVector(length, [&](int64_t at, int64_t lanes) HWY_ATTR {
-      Store(hn::Mul(Load(out + at, lanes), scale), out + at, lanes);
-    });
+    ForEachVector(length, [&](int64_t at, int64_t lanes)
+                              HWY_ATTR { Store(hn::Mul(Load(out + at, lanes), scale), out + at, lanes); });
   }
 }
 
-void NormalizeRows(const float* in, const float* addend, float* out, int64_t rows, int64_t length, float epsilon,
-                   bool center) {
+void NormalizeRows(const float* in, const float* addend, float* out, int64_t rows, int64_t length,
+                   float epsilon, bool center) {
   const Vec share = Splat(1.0f / length);
   for (int64_t start = 0; start < rows * length; start += length) {
     const float* x = in + start;
@@ -74,7 +74,8 @@ void NormalizeRows(const float* in, const float* addend, float* out, int64_t row
     }
     // The mean is kept as a rounded estimate and its error.
     Vec estimate = Splat(0), error = Splat(0);
-    auto distance = [&](int64_t at, int64_t lanes) HWY_ATTR { return hn::Sub(Load(x + at, lanes), estimate); };
+    auto distance = [&](int64_t at, int64_t lanes)
+                        HWY_ATTR { return hn::Sub(Load(x + at, lanes), estimate); };
     if (center) {
       estimate = hn::Mul(SumOver(length, distance), share);
       error = hn::Mul(SumOver(length, distance), share);
@@ -95,7 +96,8 @@ void ColumnMoments(const float* in, int64_t rows, int64_t columns, float* out) {
     auto at = [=](int64_t row) HWY_ATTR { return Load(in + row * columns + c, lanes); };
     const int64_t samples = std::min<int64_t>(rows, 8);
     Vec near = Splat(0);
-    for (int64_t i = 0; i < samples; ++i) near = hn::MulAdd(at(i * (rows / samples)), Splat(1.0f / samples), near);
+    for (int64_t i = 0; i < samples; ++i)
+      near = hn::MulAdd(at(i * (rows / samples)), Splat(1.0f / samples), near);
     Vec sum = Splat(0), other_sum = sum, squares = sum, other_squares = sum;
     for (int64_t row = 0; row < rows; row += 2) {
       const Vec d = hn::Sub(at(row), near), other = row + 1 < rows ? hn::Sub(at(row + 1), near) : Splat(0);
@@ -122,8 +124,8 @@ void Softmax(const float* in, float* out, int64_t rows, int64_t length) {
   HWY_DYNAMIC_DISPATCH(Softmax)(in, out, rows, length);
 }
 
-void NormalizeRows(const float* in, const float* addend, float* out, int64_t rows, int64_t length, float epsilon,
-                   bool center) {
+void NormalizeRows(const float* in, const float* addend, float* out, int64_t rows, int64_t length,
+                   float epsilon, bool center) {
   HWY_DYNAMIC_DISPATCH(NormalizeRows)(in, addend, out, rows, length, epsilon, center);
 }
 

@@ -10,8 +10,8 @@ void Softmax(const float* in, float* out, int64_t rows, int64_t length);
 
 // Scales each row of in + addend (which may be null) to a mean square of one, after subtracting its mean
 // if `center`.
-void NormalizeRows(const float* in, const float* addend, float* out, int64_t rows, int64_t length, float epsilon,
-                   bool center);
+void NormalizeRows(const float* in, const float* addend, float* out, int64_t rows, int64_t length,
+                   float epsilon, bool center);
 
 // Writes three runs of `columns`: a value near each column's mean, the sum of the distances from it, and
 // the sum of their squares. This form loses nothing when the mean is far larger than the spread.

@@ -15,10 +15,14 @@ namespace cpuopt::simd::HWY_NAMESPACE {
 template <Reduction kReduction>
 struct Reducer {
   static constexpr float kInfinity = std::numeric_limits<float>::infinity();
-  static constexpr float kNeutral = kReduction == Reduction::kSum ? 0 : kReduction == Reduction::kMax ? -kInfinity : kInfinity;
+  static constexpr float kNeutral = kReduction == Reduction::kSum   ? 0
+                                    : kReduction == Reduction::kMax ? -kInfinity
+                                                                    : kInfinity;
 
   static HWY_INLINE Vec Combine(Vec a, Vec b) {
-    return kReduction == Reduction::kSum ? hn::Add(a, b) : kReduction == Reduction::kMax ? Larger(a, b) : Smaller(a, b);
+    return kReduction == Reduction::kSum   ? hn::Add(a, b)
+           : kReduction == Reduction::kMax ? Larger(a, b)
+                                           : Smaller(a, b);
   }
 
   static HWY_INLINE float Across(Vec v) {
@@ -64,11 +68,13 @@ HWY_INLINE void WithReducer(Reduction reduction, Body body) {
   if (reduction == Reduction::kMin) body(Reducer<Reduction::kMin>());
 }
 
-void ReduceColumns(Reduction reduction, const float* in, int64_t rows, int64_t step, int64_t columns, float* out) {
+void ReduceColumns(Reduction reduction, const float* in, int64_t rows, int64_t step, int64_t columns,
+                   float* out) {
   WithReducer(reduction, [=](auto reducer) HWY_ATTR { reducer.Columns(in, rows, step, columns, out); });
 }
 
-void AddToSums(const float* in, int64_t rows, int64_t columns, float* sums, int64_t row_step, int64_t column_step) {
+void AddToSums(const float* in, int64_t rows, int64_t columns, float* sums, int64_t row_step,
+               int64_t column_step) {
   using Sum = Reducer<Reduction::kSum>;
   const int64_t together = row_step ? 1 : rows;
   for (int64_t row = 0; row < rows; row += together, in += together * columns, sums += row_step) {
@@ -79,8 +85,10 @@ void AddToSums(const float* in, int64_t rows, int64_t columns, float* sums, int6
       continue;
     }
     int64_t j = 0;
-    for (; j + Lanes() <= columns; j += Lanes()) Store(hn::Add(Load(sums + j), Sum::Along(in + j, together, columns, Lanes())), sums + j);
-    if (const int64_t rest = columns - j) Store(hn::Add(Load(sums + j, rest), Sum::Along(in + j, together, columns, rest)), sums + j, rest);
+    for (; j + Lanes() <= columns; j += Lanes())
+      Store(hn::Add(Load(sums + j), Sum::Along(in + j, together, columns, Lanes())), sums + j);
+    if (const int64_t rest = columns - j)
+      Store(hn::Add(Load(sums + j, rest), Sum::Along(in + j, together, columns, rest)), sums + j, rest);
   }
 }
 
@@ -98,11 +106,13 @@ HWY_EXPORT(ReduceColumns);
 HWY_EXPORT(ReduceRows);
 HWY_EXPORT(AddToSums);
 
-void AddToSums(const float* in, int64_t rows, int64_t columns, float* sums, int64_t row_step, int64_t column_step) {
+void AddToSums(const float* in, int64_t rows, int64_t columns, float* sums, int64_t row_step,
+               int64_t column_step) {
   HWY_DYNAMIC_DISPATCH(AddToSums)(in, rows, columns, sums, row_step, column_step);
 }
 
-void ReduceColumns(Reduction reduction, const float* in, int64_t rows, int64_t step, int64_t columns, float* out) {
+void ReduceColumns(Reduction reduction, const float* in, int64_t rows, int64_t step, int64_t columns,
+                   float* out) {
   HWY_DYNAMIC_DISPATCH(ReduceColumns)(reduction, in, rows, step, columns, out);
 }
 

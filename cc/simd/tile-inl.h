@@ -1,4 +1,5 @@
-// A tile is rows x kVectors vectors in registers. It is a parameter pack, since SVE allows no array of vectors.
+// A tile is rows x kVectors vectors in registers. It is a parameter pack, since SVE allows no array of
+// vectors.
 #if defined(CPUOPT_SIMD_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef CPUOPT_SIMD_TILE_INL_H_
 #undef CPUOPT_SIMD_TILE_INL_H_
@@ -23,7 +24,9 @@ struct TileLayout {
   HWY_INLINE int64_t Offset(size_t i) const { return rows[i / kVectors] + Column(i); }
   HWY_INLINE int64_t Count(size_t i) const { return i % kVectors == kVectors - 1 ? last_lanes : Lanes(); }
   HWY_INLINE Vec PerColumn(const float* values, size_t i) const { return Load(values + Column(i), Count(i)); }
-  HWY_INLINE Vec PerElement(const float* values, size_t i) const { return Load(values + Offset(i), Count(i)); }
+  HWY_INLINE Vec PerElement(const float* values, size_t i) const {
+    return Load(values + Offset(i), Count(i));
+  }
 };
 
 template <size_t kVectors, size_t... I, class... V>
@@ -53,7 +56,8 @@ HWY_INLINE void FinishTile(const Epilogue& e, const TileLayout<kVectors> tile, f
 }
 
 // The activations that need more registers than a tile leaves, on rows that are still in the L1 cache.
-HWY_INLINE void FinishRows(const Epilogue& e, float* out, const int64_t* rows, int64_t count, int64_t columns) {
+HWY_INLINE void FinishRows(const Epilogue& e, float* out, const int64_t* rows, int64_t count,
+                           int64_t columns) {
   if (e.activation.kind > Activation::kRelu6) simd::Activate(e.activation, out, out, rows, count, columns);
 }
 

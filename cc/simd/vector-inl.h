@@ -48,28 +48,39 @@ HWY_INLINE Vec Polynomial(Vec x, float constant, Higher... higher) {
   return hn::MulAdd(Polynomial(x, higher...), x, Splat(constant));
 }
 
-// Splits exp(x) into half_scale * (2 + excess), with half_scale a power of two. Highway's own Exp takes
-// twice the instructions and is not defined for NaN or past its range.
-HWY_INLINE void SplitExp(Vec x, Vec& half_scale, Vec& excess) {
+// Splits exp(factor x) into half_scale * (2 + r * slope), with half_scale a power of two. Highway's own Exp
+// takes twice the instructions and is not defined for NaN or past its range. Without `kExact` the relative
+// error grows to 1.4e-8 |x|, which does not show in a sigmoid.
+template <bool kExact>
+HWY_INLINE void SplitExp(Vec x, float factor, Vec& half_scale, Vec& r, Vec& slope) {
   const Vec rounder = Splat(0x1.8p23f + 126);  // leaves the biased exponent in the low bits
-  x = AtMost(AtLeast(x, Splat(-87.5f)), Splat(89.0f));
-  const Vec shifted = hn::MulAdd(x, Splat(1.44269504f), rounder), power = hn::Sub(shifted, rounder);
+  const Vec to_binary = Splat(1.44269504f * factor);
+  x = AtMost(AtLeast(x, Splat(factor > 0 ? -87.5f : -89.0f)), Splat(factor > 0 ? 89.0f : 87.5f));
+  const Vec shifted = hn::MulAdd(x, to_binary, rounder), power = hn::Sub(shifted, rounder);
   half_scale = hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(hn::RebindToSigned<Floats>(), shifted)));
-  const Vec r = hn::MulAdd(power, Splat(2.12194440e-4f), hn::NegMulAdd(power, Splat(0.693359375f), x));
-  excess = hn::Mul(r, Polynomial(r, 2.0f, 1.0f, 0.333331544f, 0.0833337072f, 0.0167263351f, 0.0027802604f));
+  r = hn::MulSub(x, to_binary, power);
+  if (kExact) r = hn::MulAdd(x, Splat(1.92596299e-8f * factor), r);
+  slope = Polynomial(r, 1.38629428f, 0.480447029f, 0.111010007f, 0.0193325793f, 0.00266670998f);
 }
 
 HWY_INLINE Vec Exp(Vec x) {
-  Vec half_scale, excess;
-  SplitExp(x, half_scale, excess);
-  return hn::Mul(half_scale, hn::Add(excess, Splat(2)));
+  Vec half_scale, r, slope;
+  SplitExp<true>(x, 1, half_scale, r, slope);
+  return hn::Mul(half_scale, hn::MulAdd(r, slope, Splat(2)));
+}
+
+// 1 + exp(-x).
+HWY_INLINE Vec SigmoidDivisor(Vec x) {
+  Vec half_scale, r, slope;
+  SplitExp<false>(x, -1, half_scale, r, slope);
+  return hn::MulAdd(half_scale, hn::MulAdd(r, slope, Splat(2)), Splat(1));
 }
 
 // For x <= 0.
 HWY_INLINE Vec Expm1(Vec x) {
-  Vec half_scale, excess;
-  SplitExp(x, half_scale, excess);
-  return hn::MulAdd(half_scale, excess, hn::MulSub(half_scale, Splat(2), Splat(1)));
+  Vec half_scale, r, slope;
+  SplitExp<false>(x, 1, half_scale, r, slope);
+  return hn::MulAdd(half_scale, hn::Mul(r, slope), hn::MulSub(half_scale, Splat(2), Splat(1)));
 }
 
 }  // namespace cpuopt::simd::HWY_NAMESPACE

@@ -20,39 +20,46 @@ template <int kTaps, int kStride, size_t... I, class... V>
 HWY_INLINE void DepthwiseInto(const WindowRow& row, const float* const* pixels, const float* filter,
                               const Epilogue& e, const TileLayout<1> tile, float* out,
                               std::index_sequence<I...> indices, V... sums) {
-  const int64_t taps = kTaps ? kTaps : row.taps, stride = kTaps ? kStride : row.stride, dilation = kTaps ? 1 : row.dilation;
+  const int64_t taps = kTaps ? kTaps : row.taps, stride = kTaps ? kStride : row.stride,
+                dilation = kTaps ? 1 : row.dilation;
   for (int64_t r = 0; r < row.tap_rows; ++r, pixels += row.pitch) {
     HWY_UNROLL(7)
     for (int64_t t = 0; t < taps; ++t, filter += row.channels) {
-      ((sums = hn::MulAdd(tile.PerColumn(pixels[t * dilation + I * stride], 0), tile.PerColumn(filter, 0), sums)), ...);
+      ((sums = hn::MulAdd(tile.PerColumn(pixels[t * dilation + I * stride], 0), tile.PerColumn(filter, 0),
+                          sums)),
+       ...);
     }
   }
   FinishTile(e, tile, out, indices, sums...);
 }
 
 template <int kTaps, int kStride, size_t... I>
-HWY_INLINE void DepthwiseChannels(const WindowRow row, const float* const* pixels, const float* filter, const Epilogue e,
-                                  float* out, const int64_t* offsets, std::index_sequence<I...> indices) {
+HWY_INLINE void DepthwiseChannels(const WindowRow row, const float* const* pixels, const float* filter,
+                                  const Epilogue e, float* out, const int64_t* offsets,
+                                  std::index_sequence<I...> indices) {
   int64_t c = 0;
   for (; c + Lanes() <= row.channels; c += Lanes()) {
-    DepthwiseInto<kTaps, kStride>(row, pixels, filter, e, {offsets, c, Lanes()}, out, indices, ZeroFor<I>()...);
+    DepthwiseInto<kTaps, kStride>(row, pixels, filter, e, {offsets, c, Lanes()}, out, indices,
+                                  ZeroFor<I>()...);
   }
   if (c < row.channels) {
-    DepthwiseInto<kTaps, kStride>(row, pixels, filter, e, {offsets, c, row.channels - c}, out, indices, ZeroFor<I>()...);
+    DepthwiseInto<kTaps, kStride>(row, pixels, filter, e, {offsets, c, row.channels - c}, out, indices,
+                                  ZeroFor<I>()...);
   }
   FinishRows(e, out, offsets, sizeof...(I), row.channels);
 }
 
 template <int kTaps, int kStride, size_t kPixels>
-void DepthwiseStrip(const WindowRow& row, const float* const* pixels, const float* filter, const Epilogue& epilogue,
-                    float* out, const int64_t* offsets) {
-  DepthwiseChannels<kTaps, kStride>(row, pixels, filter, epilogue, out, offsets, std::make_index_sequence<kPixels>());
+void DepthwiseStrip(const WindowRow& row, const float* const* pixels, const float* filter,
+                    const Epilogue& epilogue, float* out, const int64_t* offsets) {
+  DepthwiseChannels<kTaps, kStride>(row, pixels, filter, epilogue, out, offsets,
+                                    std::make_index_sequence<kPixels>());
 }
 
 // By the number of pixels, less one. Short strips are rare, and take the general form.
 template <int kTaps, int kStride, size_t... I>
 constexpr auto StripTable(std::index_sequence<I...>) {
-  return std::array{&DepthwiseStrip<I < 5 ? 0 : kTaps, I < 5 ? 0 : kStride, I + 1>...};
+  return std::array{&DepthwiseStrip < I < 5 ? 0 : kTaps, I < 5 ? 0 : kStride, I + 1 > ...};
 }
 
 template <int kTaps, int kStride>
@@ -60,8 +67,14 @@ constexpr auto kStrips = StripTable<kTaps, kStride>(std::make_index_sequence<kMo
 
 void Depthwise(const WindowRow& row, const float* filter, const Epilogue& epilogue, float* out,
                const int64_t* out_pixels) {
-  auto is = [&](int taps, int stride) { return row.taps == taps && row.stride == stride && row.dilation == 1; };
-  const auto& table = is(3, 1) ? kStrips<3, 1> : is(3, 2) ? kStrips<3, 2> : is(5, 1) ? kStrips<5, 1> : is(7, 1) ? kStrips<7, 1> : kStrips<0, 0>;
+  auto is = [&](int taps, int stride) {
+    return row.taps == taps && row.stride == stride && row.dilation == 1;
+  };
+  const auto& table = is(3, 1)   ? kStrips<3, 1>
+                      : is(3, 2) ? kStrips<3, 2>
+                      : is(5, 1) ? kStrips<5, 1>
+                      : is(7, 1) ? kStrips<7, 1>
+                                 : kStrips<0, 0>;
   const EvenTiles strips(row.outputs, kMostPixels);
   for (int64_t strip = 0, i = 0; strip < strips.count; i += strips.Height(strip++)) {
     table[strips.Height(strip) - 1](row, row.pixels + i * row.stride, filter, epilogue, out, out_pixels + i);
@@ -69,8 +82,46 @@ void Depthwise(const WindowRow& row, const float* filter, const Epilogue& epilog
 }
 
 template <size_t... I, class... V>
-HWY_INLINE void AddProducts(const WindowRow& row, const int64_t* taps, const float* gradient, float* filter, int64_t c,
-                            int64_t lanes, std::index_sequence<I...>, V... sums) {
+HWY_INLINE void GroupsInto(const WindowRow& row, int group, const float* const* pixels, const float* filter,
+                           const Epilogue& e, const TileLayout<1> tile, float* out,
+                           std::index_sequence<I...> indices, V... sums) {
+  const hn::RebindToSigned<Floats> ints;
+  const auto first_of_group = hn::And(hn::Iota(ints, 0), hn::Set(ints, -group));
+  auto add_tap = [&](auto... inputs) HWY_ATTR __attribute__((always_inline)) {
+    for (int member = 0; member < group; ++member, filter += row.channels) {
+      const auto spread = hn::IndicesFromVec(Floats(), hn::Add(first_of_group, hn::Set(ints, member)));
+      ((sums = hn::MulAdd(hn::TableLookupLanes(inputs, spread), tile.PerColumn(filter, 0), sums)), ...);
+    }
+  };
+  for (int64_t r = 0; r < row.tap_rows; ++r, pixels += row.pitch) {
+    for (int64_t t = 0; t < row.taps; ++t)
+      add_tap(tile.PerColumn(pixels[t * row.dilation + I * row.stride], 0)...);
+  }
+  FinishTile(e, tile, out, indices, sums...);
+}
+
+template <size_t... I>
+void GroupsStrip(const WindowRow row, int group, int64_t first, const float* filter, const Epilogue e,
+                 float* out, const int64_t* offsets, std::index_sequence<I...> indices) {
+  for (int64_t c = 0; c < row.channels; c += Lanes()) {
+    GroupsInto(row, group, row.pixels + first * row.stride, filter, e, {offsets + first, c, row.channels - c},
+               out, indices, ZeroFor<I>()...);
+  }
+  FinishRows(e, out, offsets + first, sizeof...(I), row.channels);
+}
+
+void NarrowGroups(const WindowRow& row, int64_t group, const float* filter, const Epilogue& epilogue,
+                  float* out, const int64_t* out_pixels) {
+  int64_t i = 0;
+  for (; i + 7 <= row.outputs; i += 7)
+    GroupsStrip(row, group, i, filter, epilogue, out, out_pixels, std::make_index_sequence<7>());
+  for (; i < row.outputs; ++i)
+    GroupsStrip(row, group, i, filter, epilogue, out, out_pixels, std::index_sequence<0>());
+}
+
+template <size_t... I, class... V>
+HWY_INLINE void AddProducts(const WindowRow& row, const int64_t* taps, const float* gradient, float* filter,
+                            int64_t c, int64_t lanes, std::index_sequence<I...>, V... sums) {
   const int64_t channels = row.channels;
   const float* const* pixels = row.pixels;
   for (int64_t i = 0; i < row.outputs; ++i, pixels += row.stride) {
@@ -81,12 +132,16 @@ HWY_INLINE void AddProducts(const WindowRow& row, const int64_t* taps, const flo
 }
 
 template <size_t... I>
-HWY_INLINE int64_t AddTaps(const WindowRow& row, int64_t first, const float* gradient, float* filter, std::index_sequence<I...> indices) {
-  const int64_t taps[] = {int64_t(first + I) / row.taps * row.pitch + int64_t(first + I) % row.taps * row.dilation...};
+HWY_INLINE int64_t AddTaps(const WindowRow& row, int64_t first, const float* gradient, float* filter,
+                           std::index_sequence<I...> indices) {
+  const int64_t taps[] = {int64_t(first + I) / row.taps * row.pitch +
+                          int64_t(first + I) % row.taps * row.dilation...};
   filter += first * row.channels;
   int64_t c = 0;
-  for (; c + Lanes() <= row.channels; c += Lanes()) AddProducts(row, taps, gradient, filter, c, Lanes(), indices, ZeroFor<I>()...);
-  if (c < row.channels) AddProducts(row, taps, gradient, filter, c, row.channels - c, indices, ZeroFor<I>()...);
+  for (; c + Lanes() <= row.channels; c += Lanes())
+    AddProducts(row, taps, gradient, filter, c, Lanes(), indices, ZeroFor<I>()...);
+  if (c < row.channels)
+    AddProducts(row, taps, gradient, filter, c, row.channels - c, indices, ZeroFor<I>()...);
   return sizeof...(I);
 }
 
@@ -160,7 +215,8 @@ void MaxPoolGradient(const WindowRow& row, int64_t to_input, const float* gradie
     }
     const Vec g = Load(gradient + at, lanes);
     for (int32_t t = 0; t < count; ++t) {
-      AddTo(taps[t] + c, hn::IfThenElseZero(hn::RebindMask(Floats(), hn::Eq(winner, hn::Set(ints, t))), g), lanes);
+      AddTo(taps[t] + c, hn::IfThenElseZero(hn::RebindMask(Floats(), hn::Eq(winner, hn::Set(ints, t))), g),
+            lanes);
     }
   });
 }
@@ -172,6 +228,7 @@ HWY_AFTER_NAMESPACE();
 namespace cpuopt::simd {
 
 HWY_EXPORT(Depthwise);
+HWY_EXPORT(NarrowGroups);
 HWY_EXPORT(DepthwiseFilterGradient);
 HWY_EXPORT(MaxPool);
 HWY_EXPORT(AveragePool);
@@ -181,6 +238,10 @@ HWY_EXPORT(MaxPoolGradient);
 void Depthwise(const WindowRow& row, const float* filter, const Epilogue& epilogue, float* out,
                const int64_t* out_pixels) {
   HWY_DYNAMIC_DISPATCH(Depthwise)(row, filter, epilogue, out, out_pixels);
+}
+void NarrowGroups(const WindowRow& row, int64_t group, const float* filter, const Epilogue& epilogue,
+                  float* out, const int64_t* out_pixels) {
+  HWY_DYNAMIC_DISPATCH(NarrowGroups)(row, group, filter, epilogue, out, out_pixels);
 }
 void DepthwiseFilterGradient(const WindowRow& row, const float* gradient, float* filter) {
   HWY_DYNAMIC_DISPATCH(DepthwiseFilterGradient)(row, gradient, filter);

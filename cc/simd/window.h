@@ -18,6 +18,11 @@ struct WindowRow {
 void Depthwise(const WindowRow& row, const float* filter, const Epilogue& epilogue, float* out,
                const int64_t* out_pixels);
 
+// The same for groups of `group` channels in and out, where `group` divides the lanes of a vector.
+// `filter` is [tap_rows, taps, group, channels].
+void NarrowGroups(const WindowRow& row, int64_t group, const float* filter, const Epilogue& epilogue,
+                  float* out, const int64_t* out_pixels);
+
 // Adds each tap's products with the row of `gradient` to `filter`.
 void DepthwiseFilterGradient(const WindowRow& row, const float* gradient, float* filter);
 

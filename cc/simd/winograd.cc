@@ -90,8 +90,11 @@ struct Interpolation {
     HWY_UNROLL(8)
     for (int i = 0; i < kOut; ++i) {
       const Vec a = i % 2 ? odd_a : even_a, weight = Splat(Power(N::a, i) / (kDivided ? N::at_a : 1));
-      Vec sum = i == 0 ? hn::MulAdd(a, weight, first) : i == kOut - 1 ? hn::MulAdd(a, weight, last) : hn::Mul(a, weight);
-      if (kPoints == 6) sum = hn::MulAdd(i % 2 ? odd_b : even_b, Splat(Power(N::b, i) / (kDivided ? N::at_b : 1)), sum);
+      Vec sum = i == 0          ? hn::MulAdd(a, weight, first)
+                : i == kOut - 1 ? hn::MulAdd(a, weight, last)
+                                : hn::Mul(a, weight);
+      if (kPoints == 6)
+        sum = hn::MulAdd(i % 2 ? odd_b : even_b, Splat(Power(N::b, i) / (kDivided ? N::at_b : 1)), sum);
       out(i, sum);
     }
   }
@@ -152,8 +155,9 @@ HWY_INLINE void ToPoints(WinogradTile tile, int planes, In in, int64_t count, fl
     for (int plane = 0; plane < planes; ++plane) {
       auto run = [=](int64_t c, int64_t lanes) HWY_ATTR __attribute__((always_inline)) {
         float* to = points + plane * T::kOut * T::kOut * step + c;
-        TransformPlane(transform, [=](int i) HWY_ATTR { return in(plane * T::kIn * T::kIn + i, c, lanes); },
-                       [=](int i, Vec v) HWY_ATTR { Store(v, to + i * step); });
+        TransformPlane(
+            transform, [=](int i) HWY_ATTR { return in(plane * T::kIn * T::kIn + i, c, lanes); },
+            [=](int i, Vec v) HWY_ATTR { Store(v, to + i * step); });
       };
       int64_t c = 0;
       for (; c + Lanes() <= count; c += Lanes()) run(c, Lanes());
@@ -164,8 +168,8 @@ HWY_INLINE void ToPoints(WinogradTile tile, int planes, In in, int64_t count, fl
 }
 
 template <template <int, int> class Transform>
-HWY_INLINE bool FromPoints(WinogradTile tile, int planes, float* points, int64_t step, int64_t count, float* out,
-                           int64_t out_step) {
+HWY_INLINE bool FromPoints(WinogradTile tile, int planes, float* points, int64_t step, int64_t count,
+                           float* out, int64_t out_step) {
   TransformDepth<Transform>(tile.depth, tile.plane.points() * tile.plane.points(), points, step, count);
   bool finite = true;
   WithTransform<Transform>(tile.plane, [=, &finite](auto transform) HWY_ATTR {
@@ -175,8 +179,9 @@ HWY_INLINE bool FromPoints(WinogradTile tile, int planes, float* points, int64_t
         const float* from = points + plane * T::kIn * T::kIn * step + c;
         float* to = out + plane * T::kOut * T::kOut * out_step + c;
         Vec total = Splat(0);
-        TransformPlane(transform, [=](int i) HWY_ATTR { return Load(from + i * step); },
-                       [=, &total](int i, Vec v) HWY_ATTR { total = hn::Add(total, v), Store(v, to + i * out_step); });
+        TransformPlane(
+            transform, [=](int i) HWY_ATTR { return Load(from + i * step); },
+            [=, &total](int i, Vec v) HWY_ATTR { total = hn::Add(total, v), Store(v, to + i * out_step); });
         finite &= hn::AllFalse(Floats(), hn::AndNot(hn::IsFinite(total), hn::FirstN(Floats(), count - c)));
       }
     }
@@ -184,7 +189,8 @@ HWY_INLINE bool FromPoints(WinogradTile tile, int planes, float* points, int64_t
   return finite;
 }
 
-void WinogradInput(WinogradTile tile, const float* const* pixels, int64_t count, float* points, int64_t step) {
+void WinogradInput(WinogradTile tile, const float* const* pixels, int64_t count, float* points,
+                   int64_t step) {
   auto in = [=](int i, int64_t c, int64_t lanes) HWY_ATTR { return Load(pixels[i] + c, lanes); };
   ToPoints<InputTransform>(tile, tile.depth.points(), in, count, points, step);
 }
@@ -200,12 +206,14 @@ bool WinogradOutput(WinogradTile tile, float* points, int64_t step, int64_t coun
   return FromPoints<OutputTransform>(tile, tile.depth.outputs, points, step, count, outputs, output_step);
 }
 
-void WinogradOutputGradient(WinogradTile tile, const float* const* pixels, int64_t count, float* points, int64_t step) {
+void WinogradOutputGradient(WinogradTile tile, const float* const* pixels, int64_t count, float* points,
+                            int64_t step) {
   auto in = [=](int i, int64_t c, int64_t lanes) HWY_ATTR { return Load(pixels[i] + c, lanes); };
   ToPoints<OutputGradientTransform>(tile, tile.depth.outputs, in, count, points, step);
 }
 
-bool WinogradFilterGradient(WinogradTile tile, float* points, int64_t step, int64_t count, float* taps, int64_t tap_step) {
+bool WinogradFilterGradient(WinogradTile tile, float* points, int64_t step, int64_t count, float* taps,
+                            int64_t tap_step) {
   return FromPoints<FilterGradientTransform>(tile, tile.depth.taps, points, step, count, taps, tap_step);
 }
 
@@ -221,15 +229,18 @@ HWY_EXPORT(WinogradOutput);
 HWY_EXPORT(WinogradOutputGradient);
 HWY_EXPORT(WinogradFilterGradient);
 
-void WinogradOutputGradient(WinogradTile tile, const float* const* pixels, int64_t count, float* points, int64_t step) {
+void WinogradOutputGradient(WinogradTile tile, const float* const* pixels, int64_t count, float* points,
+                            int64_t step) {
   HWY_DYNAMIC_DISPATCH(WinogradOutputGradient)(tile, pixels, count, points, step);
 }
 
-bool WinogradFilterGradient(WinogradTile tile, float* points, int64_t step, int64_t count, float* taps, int64_t tap_step) {
+bool WinogradFilterGradient(WinogradTile tile, float* points, int64_t step, int64_t count, float* taps,
+                            int64_t tap_step) {
   return HWY_DYNAMIC_DISPATCH(WinogradFilterGradient)(tile, points, step, count, taps, tap_step);
 }
 
-void WinogradInput(WinogradTile tile, const float* const* pixels, int64_t count, float* points, int64_t step) {
+void WinogradInput(WinogradTile tile, const float* const* pixels, int64_t count, float* points,
+                   int64_t step) {
   HWY_DYNAMIC_DISPATCH(WinogradInput)(tile, pixels, count, points, step);
 }
 

@@ -30,7 +30,9 @@ bool WinogradOutput(WinogradTile tile, float* points, int64_t step, int64_t coun
                     int64_t output_step);
 
 // The transposes of the last two, for the filter's gradient.
-void WinogradOutputGradient(WinogradTile tile, const float* const* pixels, int64_t count, float* points, int64_t step);
-bool WinogradFilterGradient(WinogradTile tile, float* points, int64_t step, int64_t count, float* taps, int64_t tap_step);
+void WinogradOutputGradient(WinogradTile tile, const float* const* pixels, int64_t count, float* points,
+                            int64_t step);
+bool WinogradFilterGradient(WinogradTile tile, float* points, int64_t step, int64_t count, float* taps,
+                            int64_t tap_step);
 
 }  // namespace cpuopt::simd

@@ -11,7 +11,9 @@ WINDOW = {"strides": [1] * 4, "padding": "VALID"}
 
 
 def elementwise(program, results=(1,), **attrs):
-    return raw.CpuoptElementwise(inputs=[normal(3)], Tout=[tf.float32], program=program, results=results, **attrs)
+    return raw.CpuoptElementwise(
+        inputs=[normal(3)], Tout=[tf.float32], program=program, results=results, **attrs
+    )
 
 
 def chain(stage, inputs=0):
@@ -28,28 +30,56 @@ def chain(stage, inputs=0):
         ("Unknown step", lambda: ops.fused_matmul(normal(2, 3), normal(3, 5), fused_ops=["Softsign"])),
         ("takes 1 arguments", lambda: ops.fused_matmul(normal(2, 3), normal(3, 5), fused_ops=["BiasAdd"])),
         ("candidates are: tiles", lambda: ops.fused_matmul(normal(2, 3), normal(3, 5), algorithm="winograd")),
-        ("not a contraction", lambda: raw.CpuoptEinsum(a=normal(2, 2), b=normal(2, 2), args=[], equation="aa,ab->b")),
+        (
+            "not a contraction",
+            lambda: raw.CpuoptEinsum(a=normal(2, 2), b=normal(2, 2), args=[], equation="aa,ab->b"),
+        ),
         ("Expected an equation", lambda: raw.CpuoptEinsum(a=normal(2), b=normal(2), args=[], equation="")),
         ("evenly divisible", lambda: ops.fused_conv2d(IMAGE, normal(3, 3, 3, 2))),
         ("must be positive", lambda: ops.fused_conv2d(IMAGE, FILTER, strides=0)),
         ("for the batch", lambda: ops.fused_conv2d(IMAGE, FILTER, strides=[2, 1, 1, 1])),
         ("negative", lambda: ops.fused_conv2d(IMAGE, normal(9, 9, 4, 2))),
         ("must not be empty", lambda: ops.fused_conv2d(IMAGE, normal(0, 3, 4, 2))),
-        ("explicit_paddings", lambda: ops.fused_conv2d(IMAGE, FILTER, padding=[(0, 0), (-1, 0), (0, 0), (0, 0)])),
-        ("too many elements|overflow", lambda: ops.fused_conv2d(IMAGE, FILTER, padding=[(0, 0), (2**30,) * 2, (2**30,) * 2, (0, 0)])),
-        ("3 to 5 dimensions", lambda: raw.CpuoptFusedConv(images=[normal(2, 2)], filter=FILTER, args=[], **WINDOW)),
-        ("needs an input of shape", lambda: ops.fused_conv_transpose(IMAGE, normal(3, 3, 2, 4), (1, 9, 9, 2))),
+        (
+            "explicit_paddings",
+            lambda: ops.fused_conv2d(IMAGE, FILTER, padding=[(0, 0), (-1, 0), (0, 0), (0, 0)]),
+        ),
+        (
+            "too many elements|overflow",
+            lambda: ops.fused_conv2d(IMAGE, FILTER, padding=[(0, 0), (2**30,) * 2, (2**30,) * 2, (0, 0)]),
+        ),
+        (
+            "3 to 5 dimensions",
+            lambda: raw.CpuoptFusedConv(images=[normal(2, 2)], filter=FILTER, args=[], **WINDOW),
+        ),
+        (
+            "needs an input of shape",
+            lambda: ops.fused_conv_transpose(IMAGE, normal(3, 3, 2, 4), (1, 9, 9, 2)),
+        ),
         (">= 0", lambda: ops.fused_conv_transpose(IMAGE, normal(3, 3, 2, 4), (1, -5, 5, 2))),
-        ("Expected a gradient", lambda: raw.CpuoptConvFilterGrad(image=IMAGE, filter_shape=[3, 3, 4, 2], gradient=IMAGE, **WINDOW)),
+        (
+            "Expected a gradient",
+            lambda: raw.CpuoptConvFilterGrad(
+                image=IMAGE, filter_shape=[3, 3, 4, 2], gradient=IMAGE, **WINDOW
+            ),
+        ),
         ("ksize", lambda: ops.max_pool(IMAGE, 0, 1)),
-        ("needs the pooled input", lambda: raw.CpuoptPoolGrad(gradient=IMAGE, image_shape=IMAGE.shape, image=[], reduction="Max", ksize=[1] * 4, **WINDOW)),
+        (
+            "needs the pooled input",
+            lambda: raw.CpuoptPoolGrad(
+                gradient=IMAGE, image_shape=IMAGE.shape, image=[], reduction="Max", ksize=[1] * 4, **WINDOW
+            ),
+        ),
         ("Cannot split", lambda: ops.group_norm(IMAGE, groups=3)),
         ("Cannot normalize", lambda: ops.layer_norm(normal(3), axes=2)),
         ("same shape", lambda: ops.layer_norm(normal(2, 3), addend=normal(3))),
         ("Invalid reduction dimension", lambda: ops.reduce_sum(IMAGE, 4)),
         ("not a permutation", lambda: ops.transpose(IMAGE, (0, 0, 1, 2))),
         ("dimension", lambda: ops.softmax(1.0)),
-        ("size-incompatible", lambda: ops.attention(normal(1, 2, 3, 4), normal(1, 5, 3, 4), normal(1, 6, 3, 4))),
+        (
+            "size-incompatible",
+            lambda: ops.attention(normal(1, 2, 3, 4), normal(1, 5, 3, 4), normal(1, 6, 3, 4)),
+        ),
         ("is not in", lambda: raw.CpuoptGather(table=normal(3, 2), indices=[0, 3])),
         ("Bad operand", lambda: elementwise(["Neg 1"])),
         ("No elementwise operation", lambda: elementwise(["Add 0"])),
@@ -90,7 +120,9 @@ def test_an_output_too_large_to_allocate_is_an_error_and_the_next_call_works():
 )
 def test_a_rewritten_graph_raises_what_the_stock_one_does(function, left, right):
     def run():
-        tf.function(lambda a, b: function(a, b), input_signature=[tf.TensorSpec(None)] * 2)(normal(*left), normal(*right))
+        tf.function(lambda a, b: function(a, b), input_signature=[tf.TensorSpec(None)] * 2)(
+            normal(*left), normal(*right)
+        )
 
     with stock(), pytest.raises(tf.errors.InvalidArgumentError):
         run()

@@ -19,12 +19,17 @@ def by_every_algorithm(op, *inputs, **arguments):
 @pytest.mark.parametrize("transpose_a", [False, True])
 @pytest.mark.parametrize("transpose_b", [False, True])
 @pytest.mark.parametrize("weight", [tf.constant, tf.Variable])
-@pytest.mark.parametrize(("m", "k", "n"), [(1, 1, 1), (1, 300, 257), (7, 13, 5), (300, 70, 1), (61, 2500, 130), (700, 33, 96), (20, 5000, 17)])
+@pytest.mark.parametrize(
+    ("m", "k", "n"),
+    [(1, 1, 1), (1, 300, 257), (7, 13, 5), (300, 70, 1), (61, 2500, 130), (700, 33, 96), (20, 5000, 17)],
+)
 def test_matmul(m, k, n, transpose_a, transpose_b, weight):
     a, b, bias, residual = normal(m, k), normal(k, n), normal(n), normal(m, n)
     inputs = a.T if transpose_a else a, weight(b.T if transpose_b else b)
     fusion = {"bias": bias, "residual": residual, "activation": "relu"}
-    for y in by_every_algorithm(ops.fused_matmul, *inputs, transpose_a=transpose_a, transpose_b=transpose_b, **fusion):
+    for y in by_every_algorithm(
+        ops.fused_matmul, *inputs, transpose_a=transpose_a, transpose_b=transpose_b, **fusion
+    ):
         assert_close(y, np.maximum(np.float64(a) @ b + bias + residual, 0))
 
 
@@ -36,18 +41,29 @@ def test_left_side_of_any_rank(shape):
 
 def test_an_empty_sum_leaves_the_epilogue():
     bias = normal(4)
-    assert_close(ops.fused_matmul(normal(3, 0), normal(0, 4), [bias], fused_ops=["BiasAdd"]), np.tile(bias, (3, 1)))
+    assert_close(
+        ops.fused_matmul(normal(3, 0), normal(0, 4), [bias], fused_ops=["BiasAdd"]), np.tile(bias, (3, 1))
+    )
 
 
 @pytest.mark.parametrize("name", [row.name for row in ACTIVATIONS])
 def test_activation_is_accurate_everywhere_and_keeps_nan(name):
     tiny = np.geomspace(1e-20, 1, 99)
-    x = np.float32([*np.linspace(-30, 30, 4001), *tiny, *-tiny, 0, 80, -80, 1e10, -1e10, np.inf, -np.inf, np.nan])
+    x = np.float32(
+        [*np.linspace(-30, 30, 4001), *tiny, *-tiny, 0, 80, -80, 1e10, -1e10, np.inf, -np.inf, np.nan]
+    )
     expected = reference.ACTIVATIONS[name](np.float64(x)).astype(np.float32)
     for columns in 1, 17:
-        y = ops.fused_matmul(x[:, None], np.ones((1, columns), np.float32), activation=name, algorithm="tiles")
+        y = ops.fused_matmul(
+            x[:, None], np.ones((1, columns), np.float32), activation=name, algorithm="tiles"
+        )
         # Where the result is below 1e-6, the rounding of x itself is amplified.
-        np.testing.assert_allclose(y[:, -1], expected, rtol=4e-6, atol=1e-10 if "Gelu" in name or name == "Erfc" else 1e-30 + 3e-7 * (name == "HardSwish"))
+        np.testing.assert_allclose(
+            y[:, -1],
+            expected,
+            rtol=4e-6,
+            atol=1e-10 if "Gelu" in name or name == "Erfc" else 1e-30 + 3e-7 * (name == "HardSwish"),
+        )
 
 
 @pytest.mark.parametrize("addend", [(), (5,), (1, 5), (3, 1), (3, 5), (2, 3, 5), (4, 1, 1)])
@@ -57,9 +73,17 @@ def test_addend_broadcasts(addend):
 
 
 def test_steps_in_any_order():
-    a, b, scale, offset, mean, variance, c = normal(3, 4), normal(4, 5), *normal(3, 5), abs(normal(5)), normal(3, 5)
+    a, b, scale, offset, mean, variance, c = (
+        normal(3, 4),
+        normal(4, 5),
+        *normal(3, 5),
+        abs(normal(5)),
+        normal(3, 5),
+    )
     steps = ["LeakyRelu", "Mul", "FusedBatchNorm", "Add", "Relu"]
-    y = ops.fused_matmul(a, b, [c, scale, offset, mean, variance, c], fused_ops=steps, epsilon=0.1, leakyrelu_alpha=0.3)
+    y = ops.fused_matmul(
+        a, b, [c, scale, offset, mean, variance, c], fused_ops=steps, epsilon=0.1, leakyrelu_alpha=0.3
+    )
     product = np.float64(a) @ b
     scaled = np.maximum(product, 0.3 * product) * c
     assert_close(y, np.maximum((scaled - mean) / np.sqrt(variance + 0.1) * scale + offset + c, 0))
@@ -86,7 +110,9 @@ def test_steps_in_any_order():
 )
 def test_einsum(equation, left, right):
     a, b = normal(*left), normal(*right)
-    assert_close(ops.einsum(equation, a, b, activation="relu6"), np.clip(np.einsum(equation, np.float64(a), b), 0, 6))
+    assert_close(
+        ops.einsum(equation, a, b, activation="relu6"), np.clip(np.einsum(equation, np.float64(a), b), 0, 6)
+    )
 
 
 def test_batch_matmul_broadcasts_and_keeps_nan_to_its_row():

@@ -14,18 +14,41 @@ IMAGE = (2, 5, 6, 4)
 partial = functools.partial
 
 CASES = {
-    "fused_matmul": (lambda a, b, bias, c: ops.fused_matmul(a, b, bias=bias, residual=c, transpose_b=True), (2, 3, 4), (5, 4), (5,), (2, 3, 5)),
+    "fused_matmul": (
+        lambda a, b, bias, c: ops.fused_matmul(a, b, bias=bias, residual=c, transpose_b=True),
+        (2, 3, 4),
+        (5, 4),
+        (5,),
+        (2, 3, 5),
+    ),
     "fused_matmul_of_itself": (lambda a: ops.fused_matmul(a, a, transpose_a=True), (3, 3)),
     "batch_matmul": (ops.batch_matmul, (2, 1, 3, 4), (3, 4, 2)),
     "einsum": (partial(ops.einsum, "abc,cde->abde"), (2, 3, 4), (4, 2, 3)),
-    "attention": (lambda q, k, v, m: ops.attention(q, k, v, mask=m, causal=True), *[(2, 4, 2, 3)] * 3, (4, 4)),
+    "attention": (
+        lambda q, k, v, m: ops.attention(q, k, v, mask=m, causal=True),
+        *[(2, 4, 2, 3)] * 3,
+        (4, 4),
+    ),
     "fused_conv": (partial(ops.fused_conv, padding="SAME", dilations=2), IMAGE, (3, 3, 2, 6)),
     "fused_conv1d": (partial(ops.fused_conv1d, strides=2), (2, 9, 3), (3, 3, 4)),
-    "fused_conv2d": (lambda x, w, b: ops.fused_conv2d(x, w, bias=b, activation="swish", data_format="NCHW"), IMAGE, (3, 3, 5, 3), (3,)),
+    "fused_conv2d": (
+        lambda x, w, b: ops.fused_conv2d(x, w, bias=b, activation="swish", data_format="NCHW"),
+        IMAGE,
+        (3, 3, 5, 3),
+        (3,),
+    ),
     "fused_conv3d": (ops.fused_conv3d, (1, 4, 4, 4, 2), (2, 3, 2, 2, 3)),
-    "fused_depthwise_conv2d": (partial(ops.fused_depthwise_conv2d, strides=2, padding="SAME"), IMAGE, (3, 3, 4, 2)),
+    "fused_depthwise_conv2d": (
+        partial(ops.fused_depthwise_conv2d, strides=2, padding="SAME"),
+        IMAGE,
+        (3, 3, 4, 2),
+    ),
     "fused_separable_conv2d": (ops.fused_separable_conv2d, IMAGE, (3, 3, 4, 1), (1, 1, 4, 3)),
-    "fused_conv_transpose": (lambda x, w: ops.fused_conv_transpose(x, w, (2, 10, 12, 3), strides=2, activation="tanh"), IMAGE, (3, 3, 3, 4)),
+    "fused_conv_transpose": (
+        lambda x, w: ops.fused_conv_transpose(x, w, (2, 10, 12, 3), strides=2, activation="tanh"),
+        IMAGE,
+        (3, 3, 3, 4),
+    ),
     "max_pool": (lambda x: ops.max_pool(x, 3, 2, "SAME"), IMAGE),
     "avg_pool": (lambda x: ops.avg_pool(x, 11, 1, "SAME"), (1, 9, 9, 2)),
     "global_avg_pool": (ops.global_avg_pool, IMAGE),
@@ -39,8 +62,14 @@ CASES = {
     "softmax": (ops.softmax, (3, 7)),
     "transpose": (partial(ops.transpose, perm=(2, 0, 1)), (2, 3, 4)),
     "divide": (lambda x, y: ops.divide(x, y * y + 1), (3, 4), (4,)),
-    **{name: (getattr(ops, name), (3, 1, 4), (2, 4)) for name in ("add", "subtract", "multiply", "maximum", "minimum")},
-    **{f"reduce_{name}": (partial(getattr(ops, f"reduce_{name}"), axis=(0, 2)), (3, 4, 5)) for name in ("sum", "mean", "max", "min")},
+    **{
+        name: (getattr(ops, name), (3, 1, 4), (2, 4))
+        for name in ("add", "subtract", "multiply", "maximum", "minimum")
+    },
+    **{
+        f"reduce_{name}": (partial(getattr(ops, f"reduce_{name}"), axis=(0, 2)), (3, 4, 5))
+        for name in ("sum", "mean", "max", "min")
+    },
     **{row.name: (partial(ops.fused_matmul, activation=row.name), (3, 4), (4, 5)) for row in ACTIVATIONS},
 }
 
@@ -67,10 +96,16 @@ def test_gradient(name, in_graph):
     found = (tf.function(gradients, autograph=False) if in_graph else gradients)(*map(tf.constant, inputs))
     for index, gradient in enumerate(found):
         direction, step = rng.standard_normal(shapes[index], np.float32), 1e-3
-        moved = ([x + sign * step * direction if i == index else x for i, x in enumerate(inputs)] for sign in (1, -1))
+        moved = (
+            [x + sign * step * direction if i == index else x for i, x in enumerate(inputs)]
+            for sign in (1, -1)
+        )
         above, below = (np.float64(function(*values)) for values in moved)
         terms = gradient.numpy() * direction
-        assert abs(terms.sum() - np.sum((above - below) * upstream) / (2 * step)) < 5e-3 * np.linalg.norm(terms) + 1e-3
+        assert (
+            abs(terms.sum() - np.sum((above - below) * upstream) / (2 * step))
+            < 5e-3 * np.linalg.norm(terms) + 1e-3
+        )
 
 
 @pytest.mark.parametrize("name", sorted(set(CASES) - {"channel_shuffle"}))
@@ -79,7 +114,11 @@ def test_shape_function(name):
     expected = function(*(normal(*shape) for shape in shapes)).shape
 
     def inferred(*partial_shapes):
-        return tf.function(function, autograph=False).get_concrete_function(*map(tf.TensorSpec, partial_shapes)).output_shapes
+        return (
+            tf.function(function, autograph=False)
+            .get_concrete_function(*map(tf.TensorSpec, partial_shapes))
+            .output_shapes
+        )
 
     assert inferred(*shapes) == expected
     unknown_batch = inferred((None, *shapes[0][1:]), *shapes[1:])
@@ -98,5 +137,7 @@ def test_second_derivative_of_a_convolution():
             penalty = sum(tf.reduce_sum(g**2) for g in inner.gradient(y, [x, w]))
         return outer.gradient(penalty, w)
 
-    expected = penalty_gradient(lambda x, w: tf.nn.conv2d(x, w, 1, "VALID"), tf.cast(x, tf.float64), tf.cast(w, tf.float64))
+    expected = penalty_gradient(
+        lambda x, w: tf.nn.conv2d(x, w, 1, "VALID"), tf.cast(x, tf.float64), tf.cast(w, tf.float64)
+    )
     assert_close(penalty_gradient(ops.fused_conv2d, x, w), expected, 1e-4)

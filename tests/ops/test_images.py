@@ -23,6 +23,8 @@ CONVOLUTIONS = [
     ((2, 10, 10, 4), (1, 1, 4, 6), {"strides": 3}),
     ((1, 9, 9, 4), (3, 2, 4, 6), {"strides": 2, "dilations": 2, **SAME}),
     ((2, 8, 9, 12), (3, 3, 4, 15), SAME),
+    ((2, 8, 17, 22), (3, 2, 2, 22), SAME),
+    ((1, 9, 16, 40), (3, 3, 4, 40), {"strides": 2}),
     ((2, 8, 9, 37), (3, 3, 1, 37), SAME),
     ((1, 11, 20, 5), (5, 4, 1, 15), {"strides": 2, **SAME}),
     ((3, 50, 6), (4, 6, 18), {"dilations": 3, **SAME}),
@@ -38,7 +40,9 @@ def test_conv(image, taps, window, weight):
     x, w, bias = normal(*image), normal(*taps), normal(taps[-1])
     expected = reference.conv(x, w, **window)
     residual = normal(*expected.shape)
-    for y in by_every_algorithm(ops.fused_conv, x, weight(w), bias=bias, residual=residual, activation="elu", **window):
+    for y in by_every_algorithm(
+        ops.fused_conv, x, weight(w), bias=bias, residual=residual, activation="elu", **window
+    ):
         assert_close(y, reference.ACTIVATIONS["Elu"](expected + bias + residual), 1e-4)
 
 
@@ -46,13 +50,22 @@ def test_conv(image, taps, window, weight):
 def test_conv_transpose(image, taps, window):
     w, bias = normal(*taps), normal(image[-1])
     dy = normal(*reference.conv(np.zeros(image), w, **window).shape)
-    for dx in by_every_algorithm(ops.fused_conv_transpose, dy, tf.Variable(w), image, bias=bias, **{"padding": "VALID", **window}):
+    for dx in by_every_algorithm(
+        ops.fused_conv_transpose, dy, tf.Variable(w), image, bias=bias, **{"padding": "VALID", **window}
+    ):
         assert_close(dx, reference.conv_input_gradient(image, w, dy, **window) + bias, 1e-4)
 
 
 def filter_gradient(x, shape, dy, algorithm="", strides=1, padding="VALID", dilations=1):
     window = ops.images.Layout(None, tf.constant(x)).window(strides, padding, dilations)
-    return ops.call.call("CpuoptConvFilterGrad", tf.constant(x), tf.constant(shape), tf.constant(dy), algorithm=algorithm, **window)
+    return ops.call.call(
+        "CpuoptConvFilterGrad",
+        tf.constant(x),
+        tf.constant(shape),
+        tf.constant(dy),
+        algorithm=algorithm,
+        **window,
+    )
 
 
 @pytest.mark.parametrize(("image", "taps", "window"), [*CONVOLUTIONS, ((40, 20, 20, 8), (3, 3, 8, 8), SAME)])
@@ -64,13 +77,20 @@ def test_filter_gradient(image, taps, window):
 
 
 def test_the_cases_above_reach_every_algorithm():
-    found = {a.name for image, taps, window in CONVOLUTIONS for a in ops.algorithms(ops.fused_conv, normal(*image), normal(*taps), **window)}
+    found = {
+        a.name
+        for image, taps, window in CONVOLUTIONS
+        for a in ops.algorithms(ops.fused_conv, normal(*image), normal(*taps), **window)
+    }
     winograd = {f"winograd_{tile}" for tile in ("2x2", "4x4", "2x2_of_5x5", "2x2x2", "2x4x4", "4x4x4")}
     assert found >= {"direct", "depthwise", "onednn", "thin"} | winograd
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
-@pytest.mark.parametrize(("image", "taps"), [((2, 12, 12, 16), (3, 3, 16, 16)), ((2, 9, 9, 8), (5, 5, 8, 2)), ((2, 8, 8, 8, 4), (3, 3, 3, 4, 8))])
+@pytest.mark.parametrize(
+    ("image", "taps"),
+    [((2, 12, 12, 16), (3, 3, 16, 16)), ((2, 9, 9, 8), (5, 5, 8, 2)), ((2, 8, 8, 8, 4), (3, 3, 3, 4, 8))],
+)
 def test_a_non_finite_input_reaches_only_its_windows(image, taps, bad):
     x, w = normal(*image), normal(*taps)
     x[1, 5, 6].flat[3] = bad
@@ -82,7 +102,9 @@ def test_a_non_finite_input_reaches_only_its_windows(image, taps, bad):
         assert_close(dw, reference.conv_filter_gradient(x, taps, dy, **SAME), 1e-4)
 
 
-@pytest.mark.parametrize(("image", "taps"), [((1, 14, 14, 512), (3, 3, 512, 64)), ((1, 8, 8, 8, 128), (3, 3, 3, 128, 32))])
+@pytest.mark.parametrize(
+    ("image", "taps"), [((1, 14, 14, 512), (3, 3, 512, 64)), ((1, 8, 8, 8, 128), (3, 3, 3, 128, 32))]
+)
 def test_winograd_stays_within_its_bound_on_deep_layers(image, taps):
     x, w = np.maximum(normal(*image), 0), normal(*taps)
     expected = reference.conv(x, w, **SAME)
@@ -100,7 +122,9 @@ def test_batch_norm_step_is_accurate_far_from_zero():
 def test_channels_first_with_flat_explicit_padding():
     x, w, residual = normal(2, 6, 7, 3), normal(3, 3, 3, 4), normal(2, 4, 5, 4)
     window = {"strides": [1, 1, 2, 1], "padding": "EXPLICIT", "explicit_paddings": [0, 0, 0, 0, 1, 2, 0, 0]}
-    y = ops.fused_conv2d(x.transpose(0, 3, 1, 2), w, residual=residual.transpose(0, 3, 1, 2), data_format="NCHW", **window)
+    y = ops.fused_conv2d(
+        x.transpose(0, 3, 1, 2), w, residual=residual.transpose(0, 3, 1, 2), data_format="NCHW", **window
+    )
     expected = reference.conv(x, w, strides=(2, 1), padding=[(0, 0), (1, 2), (0, 0), (0, 0)]) + residual
     assert_close(y, expected.transpose(0, 3, 1, 2))
 
@@ -108,7 +132,10 @@ def test_channels_first_with_flat_explicit_padding():
 def test_depthwise_on_a_very_wide_image_and_separable():
     x, w, mix = normal(1, 5, 9000, 3), normal(3, 3, 3, 2), normal(1, 1, 6, 4)
     assert_close(ops.fused_depthwise_conv2d(x, w, **SAME), reference.depthwise(x, w, **SAME))
-    assert_close(ops.fused_separable_conv2d(x, w, mix, strides=2), reference.conv(reference.depthwise(x, w, strides=2), mix))
+    assert_close(
+        ops.fused_separable_conv2d(x, w, mix, strides=2),
+        reference.conv(reference.depthwise(x, w, strides=2), mix),
+    )
 
 
 @pytest.mark.parametrize("image", [(0, 5, 5, 3), (2, 0, 5, 3)])
@@ -134,7 +161,9 @@ POOLS = [
 def test_pool(name, image, ksize, strides, padding):
     x = normal(*image)
     x.flat[7] = np.nan
-    assert_close(getattr(ops, name)(x, ksize, strides, padding), getattr(reference, name)(x, ksize, strides, padding))
+    assert_close(
+        getattr(ops, name)(x, ksize, strides, padding), getattr(reference, name)(x, ksize, strides, padding)
+    )
 
 
 @pytest.mark.parametrize(("image", "ksize", "strides", "padding"), POOLS)
@@ -144,7 +173,10 @@ def test_the_first_of_tied_maxima_takes_the_gradient(image, ksize, strides, padd
         tape.watch(x)
         y = ops.max_pool(x, ksize, strides, padding)
     dy = normal(*y.shape)
-    assert_close(tape.gradient(y, x, tf.constant(dy)), reference.max_pool_gradient(x.numpy(), dy, ksize, strides, padding))
+    assert_close(
+        tape.gradient(y, x, tf.constant(dy)),
+        reference.max_pool_gradient(x.numpy(), dy, ksize, strides, padding),
+    )
 
 
 def test_global_pools_and_channel_shuffle():
@@ -159,4 +191,6 @@ def test_a_convolution_reads_parts_and_repeats():
     expected = reference.conv(np.concatenate([first, second], -1).repeat(2, 1).repeat(3, 2), w, **SAME)
     for algorithm in "direct", "winograd_4x4":
         attrs = {"repeats": [1, 2, 3, 1], "strides": [1] * 4, "algorithm": algorithm, **SAME}
-        assert_close(native.raw_ops.CpuoptFusedConv(images=[first, second], filter=w, args=[], **attrs), expected, 1e-4)
+        assert_close(
+            native.raw_ops.CpuoptFusedConv(images=[first, second], filter=w, args=[], **attrs), expected, 1e-4
+        )

@@ -36,7 +36,10 @@ def test_an_activation_is_fused_and_keeps_nan(name, spelling):
     x = normal(5, 9)
     x[2, 3] = np.nan
     rewrites = check(
-        lambda x, w, b: spelling(tf.nn.bias_add(x @ w, b)), x, normal(9, 20), normal(20),
+        lambda x, w, b: spelling(tf.nn.bias_add(x @ w, b)),
+        x,
+        normal(9, 20),
+        normal(20),
         reference=lambda x, w, b: reference.ACTIVATIONS[name](x @ w + b),
     )
     assert rewrites.computing() == ["CpuoptEinsum"]
@@ -69,16 +72,29 @@ def test_a_fetched_intermediate_ends_the_epilogue():
         y = x @ w + b
         return y, tf.nn.relu(y)
 
-    assert check(function, normal(5, 9), normal(9, 4), normal(4)).only("CpuoptEinsum").attrs["fused_ops"] == ("Add",)
+    assert check(function, normal(5, 9), normal(9, 4), normal(4)).only("CpuoptEinsum").attrs["fused_ops"] == (
+        "Add",
+    )
 
 
 def test_a_value_added_to_itself_is_not_a_residual():
-    assert check(lambda x, w: (y := x @ w) + y, normal(5, 9), normal(9, 4)).only("CpuoptEinsum").attrs["fused_ops"] == ()
+    assert (
+        check(lambda x, w: (y := x @ w) + y, normal(5, 9), normal(9, 4))
+        .only("CpuoptEinsum")
+        .attrs["fused_ops"]
+        == ()
+    )
 
 
 @pytest.mark.parametrize(("rows", "other_rows"), [(5, 5), (1, 5), (5, 1)])
 def test_a_residual_of_unknown_shape_may_broadcast_either_way(rows, other_rows):
-    rewrites = check(lambda x, w, y: tf.tanh(x @ w + tf.ensure_shape(y, [None, 4])), normal(rows, 9), normal(9, 4), normal(other_rows, 4), unknown=[0])
+    rewrites = check(
+        lambda x, w, y: tf.tanh(x @ w + tf.ensure_shape(y, [None, 4])),
+        normal(rows, 9),
+        normal(9, 4),
+        normal(other_rows, 4),
+        unknown=[0],
+    )
     assert other_rows == 1 or rewrites.only("CpuoptEinsum").attrs["fused_ops"] == ("Add", "Tanh")
 
 
@@ -104,19 +120,32 @@ def test_conv_with_pad_bias_batch_norm_residual_and_activation(batch_norm):
         y = tf.nn.conv2d(tf.pad(x, [(0, 0), (2, 0), (1, 1), (0, 0)]), w, 1, "VALID")
         return tf.nn.relu(r + batch_norm(tf.nn.bias_add(y, b), *vectors))
 
-    rewrites = check(function, normal(2, 6, 7, 3), normal(3, 3, 3, 5), normal(5), normal(2, 6, 7, 5), *normal(3, 5), abs(normal(5)), unknown=[0])
+    rewrites = check(
+        function,
+        normal(2, 6, 7, 3),
+        normal(3, 3, 3, 5),
+        normal(5),
+        normal(2, 6, 7, 5),
+        *normal(3, 5),
+        abs(normal(5)),
+        unknown=[0],
+    )
     assert rewrites.computing() == ["CpuoptFusedConv"]
     assert "FusedBatchNorm" in rewrites.only("CpuoptFusedConv").attrs["fused_ops"]
 
 
 def test_fused_batch_norm():
     def function(x, w, *vectors):
-        return tf.compat.v1.nn.fused_batch_norm(tf.nn.conv2d(x, w, 2, "SAME"), *vectors, epsilon=0.3, is_training=False)[0]
+        return tf.compat.v1.nn.fused_batch_norm(
+            tf.nn.conv2d(x, w, 2, "SAME"), *vectors, epsilon=0.3, is_training=False
+        )[0]
 
     def expected(x, w, s, o, m, v):
         return (reference.conv(x, w, strides=2, padding="SAME") - m) / np.sqrt(v + 0.3) * s + o
 
-    rewrites = check(function, normal(2, 6, 7, 3), normal(3, 3, 3, 5), *normal(3, 5), abs(normal(5)), reference=expected)
+    rewrites = check(
+        function, normal(2, 6, 7, 3), normal(3, 3, 3, 5), *normal(3, 5), abs(normal(5)), reference=expected
+    )
     assert rewrites.computing() == ["CpuoptFusedConv"]
 
 
@@ -131,26 +160,49 @@ def test_two_different_scales_are_not_batch_norm():
 def stock_op(name, inputs, **attrs):
     """These have no Python wrapper."""
     strings = tf.compat.v1.AttrValue.ListValue(s=[step.encode() for step in attrs.pop("fused_ops")])
-    values = {"T": tf.compat.v1.AttrValue(type=tf.float32.as_datatype_enum), "fused_ops": tf.compat.v1.AttrValue(list=strings)}
+    values = {
+        "T": tf.compat.v1.AttrValue(type=tf.float32.as_datatype_enum),
+        "fused_ops": tf.compat.v1.AttrValue(list=strings),
+    }
     values |= {key: tf.compat.v1.AttrValue(**value) for key, value in attrs.items()}
     return inputs[0].graph.create_op(name, list(inputs), [tf.float32], name="fused", attrs=values).outputs[0]
 
 
 def test_stock_fused_matmul_is_lowered():
     def function(*inputs):
-        return stock_op("_FusedMatMul", inputs, fused_ops=["BiasAdd", "LeakyRelu"], num_args={"i": 1}, transpose_b={"b": True}, leakyrelu_alpha={"f": 0.5})
+        return stock_op(
+            "_FusedMatMul",
+            inputs,
+            fused_ops=["BiasAdd", "LeakyRelu"],
+            num_args={"i": 1},
+            transpose_b={"b": True},
+            leakyrelu_alpha={"f": 0.5},
+        )
 
-    rewrites = check(function, normal(3, 4), normal(5, 4), normal(5), reference=lambda a, b, c: np.maximum(y := a @ b.T + c, y / 2))
+    rewrites = check(
+        function,
+        normal(3, 4),
+        normal(5, 4),
+        normal(5),
+        reference=lambda a, b, c: np.maximum(y := a @ b.T + c, y / 2),
+    )
     assert rewrites.computing() == ["CpuoptEinsum"]
 
 
 def test_stock_fused_conv_is_lowered():
     def function(*inputs):
-        attrs = {"num_args": {"i": 2}, "TArgs": {"list": {"type": [1, 1]}}, "strides": {"list": {"i": [1, 2, 2, 1]}}, "padding": {"s": b"SAME"}}
+        attrs = {
+            "num_args": {"i": 2},
+            "TArgs": {"list": {"type": [1, 1]}},
+            "strides": {"list": {"i": [1, 2, 2, 1]}},
+            "padding": {"s": b"SAME"},
+        }
         return stock_op("_FusedConv2D", inputs, fused_ops=["BiasAdd", "Add", "Relu"], **attrs)
 
     def expected(x, w, b, r):
         return np.maximum(reference.conv(x, w, strides=2, padding="SAME") + b + r, 0)
 
-    rewrites = check(function, normal(1, 6, 6, 3), normal(3, 3, 3, 4), normal(4), normal(1, 3, 3, 4), reference=expected)
+    rewrites = check(
+        function, normal(1, 6, 6, 3), normal(3, 3, 3, 4), normal(4), normal(1, 3, 3, 4), reference=expected
+    )
     assert rewrites.computing() == ["CpuoptFusedConv"]

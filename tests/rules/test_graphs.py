@@ -22,7 +22,9 @@ def expected_layer(x, w):
 
 @pytest.fixture(params=["lowered", "functional"])
 def control_flow(request, monkeypatch):
-    monkeypatch.setattr(control_flow_util_v2, "_DISABLE_LOWER_USING_SWITCH_MERGE", request.param == "functional")
+    monkeypatch.setattr(
+        control_flow_util_v2, "_DISABLE_LOWER_USING_SWITCH_MERGE", request.param == "functional"
+    )
 
 
 @pytest.mark.usefixtures("control_flow")
@@ -68,7 +70,9 @@ def test_a_variable_written_inside_a_loop_is_read_anew():
 
 def test_nested_functions():
     inner = tf.function(lambda x, w: x @ w)
-    assert check(lambda x, w: tf.nn.relu(inner(x, w)), X, W).only("CpuoptEinsum").attrs["fused_ops"] == ("Relu",)
+    assert check(lambda x, w: tf.nn.relu(inner(x, w)), X, W).only("CpuoptEinsum").attrs["fused_ops"] == (
+        "Relu",
+    )
 
 
 def test_a_check_on_an_absorbed_node_still_guards_the_result():
@@ -131,7 +135,14 @@ def test_session_convolution_with_batch_norm():
         y = tf.compat.v1.nn.fused_batch_norm(tf.nn.conv2d(x, taps, 1, "SAME"), *vectors, is_training=False)[0]
         result = session.run(tf.nn.relu6(y), {x: image})
     scale, offset, mean, variance = vectors
-    assert_close(result, np.clip((reference.conv(image, taps, padding="SAME") - mean) / np.sqrt(variance + 1e-3) * scale + offset, 0, 6))
+    assert_close(
+        result,
+        np.clip(
+            (reference.conv(image, taps, padding="SAME") - mean) / np.sqrt(variance + 1e-3) * scale + offset,
+            0,
+            6,
+        ),
+    )
     assert rewrites.computing() == ["CpuoptFusedConv"]
 
 

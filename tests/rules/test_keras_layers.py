@@ -14,13 +14,25 @@ CONV, TRANSPOSED = ["CpuoptFusedConv"], ["CpuoptFusedConvTranspose"]
 
 LAYERS = {
     "dense": (lambda k: k.Dense(20, "gelu"), SEQUENCE, ["CpuoptEinsum"]),
-    "einsum_dense": (lambda k: k.EinsumDense("abc,cde->abde", (None, 3, 5), "relu", "de"), SEQUENCE, ["CpuoptEinsum"]),
+    "einsum_dense": (
+        lambda k: k.EinsumDense("abc,cde->abde", (None, 3, 5), "relu", "de"),
+        SEQUENCE,
+        ["CpuoptEinsum"],
+    ),
     "conv1d": (lambda k: k.Conv1D(8, 3, 2, "same", activation="relu"), SEQUENCE, CONV),
     "causal_dilated_conv1d": (lambda k: k.Conv1D(8, 3, padding="causal", dilation_rate=2), SEQUENCE, CONV),
     "conv2d": (lambda k: k.Conv2D(8, 3, padding="same", activation="swish"), IMAGE, CONV),
-    "dilated_conv2d": (lambda k: k.Conv2D(8, 3, padding="same", dilation_rate=(2, 3), activation="relu"), IMAGE, CONV),
+    "dilated_conv2d": (
+        lambda k: k.Conv2D(8, 3, padding="same", dilation_rate=(2, 3), activation="relu"),
+        IMAGE,
+        CONV,
+    ),
     "grouped_conv2d": (lambda k: k.Conv2D(8, 3, groups=4, activation="relu"), IMAGE, CONV),
-    "depthwise": (lambda k: k.DepthwiseConv2D(3, 2, "same", depth_multiplier=2, activation="relu"), IMAGE, CONV),
+    "depthwise": (
+        lambda k: k.DepthwiseConv2D(3, 2, "same", depth_multiplier=2, activation="relu"),
+        IMAGE,
+        CONV,
+    ),
     "dilated_depthwise": (lambda k: k.DepthwiseConv2D(3, dilation_rate=2), IMAGE, CONV),
     "separable": (lambda k: k.SeparableConv2D(8, 3, activation="relu"), IMAGE, CONV * 2),
     "conv3d": (lambda k: k.Conv3D(8, 3, activation="elu"), VOLUME, CONV),
@@ -32,7 +44,11 @@ LAYERS = {
     "batch_norm": (lambda k: k.BatchNormalization(epsilon=0.1), IMAGE, ["CpuoptEpilogue"]),
     "layer_norm": (lambda k: k.LayerNormalization(epsilon=0.1), SEQUENCE, ["CpuoptLayerNorm"]),
     "layer_norm_tiny_epsilon": (lambda k: k.LayerNormalization(epsilon=1e-12), SEQUENCE, ["CpuoptLayerNorm"]),
-    "layer_norm_of_two_axes": (lambda k: k.LayerNormalization([1, 2], center=False), SEQUENCE, ["CpuoptLayerNorm"]),
+    "layer_norm_of_two_axes": (
+        lambda k: k.LayerNormalization([1, 2], center=False),
+        SEQUENCE,
+        ["CpuoptLayerNorm"],
+    ),
     "group_norm": (lambda k: k.GroupNormalization(4, epsilon=0.1), IMAGE, ["CpuoptGroupNorm"]),
     "instance_norm3d": (lambda k: k.GroupNormalization(-1), VOLUME, ["CpuoptGroupNorm"]),
     "softmax": (lambda k: k.Softmax(), SEQUENCE, ["CpuoptSoftmax"]),
@@ -62,16 +78,25 @@ def test_attention(library, mask):
     arguments = {"use_causal_mask": mask == "causal", "attention_mask": shown if mask == "given" else None}
     model = library.Model(x, library.layers.LayerNormalization()(x + layer(x, x, **arguments)))
     rewrites = check_model(model, normal(*SEQUENCE), unknown=(0,) if mask == "given" else (0, 1))
-    assert [rewrites.ops[f"Cpuopt{op}"] for op in ("Projections", "Attention", "Einsum", "Softmax")] == [1, 1, 1, 0]
+    assert [rewrites.ops[f"Cpuopt{op}"] for op in ("Projections", "Attention", "Einsum", "Softmax")] == [
+        1,
+        1,
+        1,
+        0,
+    ]
 
 
 def residual_network(library, rank, data_format):
     k = library.layers
-    conv, pool, average = (getattr(k, f"{name}{rank}D") for name in ("Conv", "MaxPooling", "GlobalAveragePooling"))
+    conv, pool, average = (
+        getattr(k, f"{name}{rank}D") for name in ("Conv", "MaxPooling", "GlobalAveragePooling")
+    )
     axis, layout = 1 if data_format == "channels_first" else -1, {"data_format": data_format}
     image = library.Input((8,) * (rank + 1))
     x = k.ReLU()(k.BatchNormalization(axis=axis)(conv(8, 3, padding="same", **layout)(image)))
-    y = k.GroupNormalization(2, axis=axis)(conv(8, 3, **layout)(getattr(k, f"ZeroPadding{rank}D")(**layout)(x)))
+    y = k.GroupNormalization(2, axis=axis)(
+        conv(8, 3, **layout)(getattr(k, f"ZeroPadding{rank}D")(**layout)(x))
+    )
     x = k.Concatenate(axis)([k.Activation("swish")(x + y + image), x])
     x = conv(16, 1, **layout)(pool(**layout)(x))
     return library.Model(image, [x, average(**layout)(x)])
@@ -85,7 +110,13 @@ def test_channels_first_keeps_only_the_transposes_at_the_edges(library, rank):
     check_model(last, x)
     first.set_weights(last.get_weights())
     image, pooled = traced(last, x)(x)
-    rewrites = check(first, np.moveaxis(x, -1, 1), reference=lambda _: [np.moveaxis(image, -1, 1), pooled], unknown=[0], tolerance=1e-4)
+    rewrites = check(
+        first,
+        np.moveaxis(x, -1, 1),
+        reference=lambda _: [np.moveaxis(image, -1, 1), pooled],
+        unknown=[0],
+        tolerance=1e-4,
+    )
     assert rewrites.ops["CpuoptTranspose"] == 2 and rewrites.ops["CpuoptFusedConv"] == 3
 
 
@@ -97,7 +128,9 @@ def test_upsampling_and_concatenation_fold_into_the_convolution(library):
 
 
 @both
-@pytest.mark.parametrize("make", [lambda k: k.LSTM(12), lambda k: k.GRU(12, return_sequences=True), lambda k: k.SimpleRNN(12)])
+@pytest.mark.parametrize(
+    "make", [lambda k: k.LSTM(12), lambda k: k.GRU(12, return_sequences=True), lambda k: k.SimpleRNN(12)]
+)
 def test_recurrent_layers(library, make):
     assert check_model(make(library.layers), normal(*SEQUENCE)).ops["CpuoptEinsum"]
 
@@ -114,6 +147,11 @@ def test_predict_evaluate_and_fit(library):
         assert_close(model.evaluate(x, y, verbose=0), np.mean((expected - y) ** 2))
         model.fit(x, y, verbose=0)
     assert rewrites.ops["CpuoptFusedConv"] >= 2 and rewrites.ops["CpuoptConvFilterGrad"]
-    stepped = w - 0.1 * reference.conv_filter_gradient(x, w.shape, 2 * (expected - y) * (expected > 0) / y.size)
+    stepped = w - 0.1 * reference.conv_filter_gradient(
+        x, w.shape, 2 * (expected - y) * (expected > 0) / y.size
+    )
     assert_close(model.get_weights()[0], stepped)
-    assert_close(model.predict(x, batch_size=4, verbose=0), np.maximum(reference.conv(x, stepped) + model.get_weights()[1], 0))
+    assert_close(
+        model.predict(x, batch_size=4, verbose=0),
+        np.maximum(reference.conv(x, stepped) + model.get_weights()[1], 0),
+    )

@@ -12,15 +12,23 @@ both = pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras", "tf_k
 
 
 def convnet(k, x, dtype):
-    y = k.ReLU(6.0, dtype=dtype)(k.BatchNormalization(dtype=dtype)(k.Conv2D(16, 3, padding="same", use_bias=False, dtype=dtype)(x)))
-    z = k.BatchNormalization(dtype=dtype)(k.DepthwiseConv2D(3, padding="same", use_bias=False, dtype=dtype)(y))
+    y = k.ReLU(6.0, dtype=dtype)(
+        k.BatchNormalization(dtype=dtype)(k.Conv2D(16, 3, padding="same", use_bias=False, dtype=dtype)(x))
+    )
+    z = k.BatchNormalization(dtype=dtype)(
+        k.DepthwiseConv2D(3, padding="same", use_bias=False, dtype=dtype)(y)
+    )
     y = k.Conv2D(8, 3, 2, activation="swish", dtype=dtype)(k.MaxPooling2D(dtype=dtype)(y + z))
-    return k.GlobalAveragePooling2D(dtype=dtype)(k.GroupNormalization(2, dtype=dtype)(k.Conv2DTranspose(8, 2, 2, dtype=dtype)(y)) ** 3)
+    return k.GlobalAveragePooling2D(dtype=dtype)(
+        k.GroupNormalization(2, dtype=dtype)(k.Conv2DTranspose(8, 2, 2, dtype=dtype)(y)) ** 3
+    )
 
 
 def encoder(k, x, dtype):
     x = k.Reshape((-1, 16), dtype=dtype)(x)
-    x = k.LayerNormalization(epsilon=1e-6, dtype=dtype)(x + k.MultiHeadAttention(2, 8, use_bias=False, dtype=dtype)(x, x))
+    x = k.LayerNormalization(epsilon=1e-6, dtype=dtype)(
+        x + k.MultiHeadAttention(2, 8, use_bias=False, dtype=dtype)(x, x)
+    )
     return k.Dense(16, "sigmoid", dtype=dtype)(k.Dense(40, "gelu", dtype=dtype)(x))
 
 
@@ -41,10 +49,22 @@ def test_gradients_and_moving_averages(library, network, unknown):
     with stock():
         wide = build("float64")
         wide.set_weights(narrow.get_weights())
-    rewrites = check(lambda x: step(narrow, x), x, reference=lambda x: traced(lambda x: step(wide, x), x)(x), unknown=unknown, tolerance=1e-4)
+    rewrites = check(
+        lambda x: step(narrow, x),
+        x,
+        reference=lambda x: traced(lambda x: step(wide, x), x)(x),
+        unknown=unknown,
+        tolerance=1e-4,
+    )
     for actual, expected in zip(narrow.get_weights(), wide.get_weights(), strict=True):
         assert_close(actual, expected)
-    assert not {"Sum", "BroadcastGradientArgs", "Conv2DBackpropFilter", "FusedBatchNormGradV3", "ReluGrad"} & set(rewrites.ops)
+    assert not {
+        "Sum",
+        "BroadcastGradientArgs",
+        "Conv2DBackpropFilter",
+        "FusedBatchNormGradV3",
+        "ReluGrad",
+    } & set(rewrites.ops)
 
 
 OPTIMIZERS = {

@@ -46,8 +46,13 @@ def _encode(kind: str, value: Any) -> attr_value_pb2.AttrValue:
     if kind == "tensor":
         return attr_value_pb2.AttrValue(tensor=tf.make_tensor_proto(value))
     if kind == "list(shape)":
-        shapes = [tf.TensorShape(shape and [size if isinstance(size, int) else None for size in shape]) for shape in value]
-        return attr_value_pb2.AttrValue(list=attr_value_pb2.AttrValue.ListValue(shape=[shape.as_proto() for shape in shapes]))
+        shapes = [
+            tf.TensorShape(shape and [size if isinstance(size, int) else None for size in shape])
+            for shape in value
+        ]
+        return attr_value_pb2.AttrValue(
+            list=attr_value_pb2.AttrValue.ListValue(shape=[shape.as_proto() for shape in shapes])
+        )
     item = kind.removeprefix("list(").removesuffix(")")
     items = [v.encode() if item == "string" else v for v in ([value] if item == kind else value)]
     if item == kind:

@@ -20,7 +20,9 @@ _NUMPY = {FLOAT: np.float32, tf.float64.as_datatype_enum: np.float64, BOOL: np.b
 def _strided_slice(attrs: dict[str, Any], x: Any, *bounds: Any) -> Any:
     index: list[Any] = []
     for axis, (begin, end, step) in enumerate(zip(*bounds, strict=True)):
-        has = {name.removesuffix("_mask") for name in attrs if name.endswith("_mask") and attrs[name] >> axis & 1}
+        has = {
+            name.removesuffix("_mask") for name in attrs if name.endswith("_mask") and attrs[name] >> axis & 1
+        }
         if has & {"ellipsis", "new_axis"}:
             index.append(... if "ellipsis" in has else None)
         elif "shrink_axis" in has:
@@ -42,7 +44,11 @@ def _range(attrs: dict[str, Any], *bounds: Any) -> Any:
 
 def _stitch(attrs: dict[str, Any], *parts: Any) -> Any:
     count = attrs["N"]
-    items = {i: item for indices, data in zip(parts[:count], parts[count:], strict=True) for i, item in zip(indices.flat, data.flat, strict=True)}
+    items = {
+        i: item
+        for indices, data in zip(parts[:count], parts[count:], strict=True)
+        for i, item in zip(indices.flat, data.flat, strict=True)
+    }
     return np.array([items[index] for index in range(len(items))], object)
 
 
@@ -88,7 +94,9 @@ def _evaluate(node: Node) -> Any:
         return node.attrs["value"] if node.source is None else tf.make_ndarray(node.attrs["value"])
     if node.op in ("Shape", "Size", "Rank"):
         sizes = node.inputs[0].shape
-        return None if sizes is None else {"Shape": sizes, "Size": product(sizes), "Rank": len(sizes)}[node.op]
+        return (
+            None if sizes is None else {"Shape": sizes, "Size": product(sizes), "Rank": len(sizes)}[node.op]
+        )
     if node.op not in _FUNCTIONS or any(value.content is None for value in node.inputs):
         return None
     return _FUNCTIONS[node.op](node.attrs, *(value.content for value in node.inputs))
@@ -111,6 +119,8 @@ def content_of(node: Node) -> np.ndarray | None:
             if dtype in _NUMPY:
                 unknown = any(isinstance(item, Unknown) for item in np.ravel(result))
                 return None if unknown else np.asarray(result).astype(_NUMPY[dtype])
-        return np.array([_integer(item, dtype) for item in np.ravel(result)], object).reshape(np.shape(result))
+        return np.array([_integer(item, dtype) for item in np.ravel(result)], object).reshape(
+            np.shape(result)
+        )
     except (TypeError, ValueError, LookupError, ArithmeticError):
         return None  # a sum of unknown sizes, or a mistake that TensorFlow will report

@@ -47,10 +47,18 @@ class Equation(NamedTuple):
         """Spells out the ellipsis, if the ranks allow."""
         if left_rank is None or right_rank is None or any(label.isdigit() for label in "".join(self)):
             return self
-        spans = [rank - len(term) + 1 if "." in term else 0 for term, rank in zip(self, (left_rank, right_rank), strict=False)]
+        spans = [
+            rank - len(term) + 1 if "." in term else 0
+            for term, rank in zip(self, (left_rank, right_rank), strict=False)
+        ]
         if not 0 <= min(spans) <= max(spans) <= len(string.digits):
             return self
-        return Equation(*(term.replace(".", string.digits[:n][::-1]) for term, n in zip(self, [*spans, max(spans)], strict=True)))
+        return Equation(
+            *(
+                term.replace(".", string.digits[:n][::-1])
+                for term, n in zip(self, [*spans, max(spans)], strict=True)
+            )
+        )
 
     def unused_letters(self, count: int) -> str:
         return "".join(letter for letter in string.ascii_letters if letter not in "".join(self))[:count]

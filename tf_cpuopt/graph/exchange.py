@@ -15,7 +15,9 @@ def read(snapshot: graph_pb2.GraphDef) -> Graph:
     nodes = {source.name: Node(source.name, source.op, source.device, source) for source in snapshot.node}
     for node, source in zip(nodes.values(), snapshot.node, strict=True):
         node.foreign = "_foreign" in source.attr
-        node.outputs = [Value(node, i, dtype, None) for i, dtype in enumerate(source.attr["_types"].list.type)]
+        node.outputs = [
+            Value(node, i, dtype, None) for i, dtype in enumerate(source.attr["_types"].list.type)
+        ]
     for node, source in zip(nodes.values(), snapshot.node, strict=True):
         for edge in source.input:
             if edge[0] == "^":

@@ -172,7 +172,9 @@ class Graph:
             for value in node.inputs:
                 taken = {(value.node.inputs[1], value.index)} if "Switch" in value.node.op else set()
                 parts.append(gates[value.node] | taken if value.node in gates else frozenset())
-            if node.op.endswith("Merge") and not any(v.node.op.endswith("NextIteration") for v in node.inputs):
+            if node.op.endswith("Merge") and not any(
+                v.node.op.endswith("NextIteration") for v in node.inputs
+            ):
                 gates[node] = frozenset.intersection(*parts)
             else:
                 gates[node] = frozenset().union(*parts)
@@ -188,7 +190,11 @@ class Graph:
                 node = stack[-1]
                 if node not in placed:
                     placed[node] = False
-                    stack += [p for p in node.predecessors() if p not in placed and not p.op.endswith("NextIteration")]
+                    stack += [
+                        p
+                        for p in node.predecessors()
+                        if p not in placed and not p.op.endswith("NextIteration")
+                    ]
                     continue
                 stack.pop()
                 if not placed[node]:

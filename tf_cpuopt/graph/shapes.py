@@ -48,7 +48,12 @@ def _reshape(node: Node) -> _Partial:
 
 def _tile(node: Node) -> _Partial:
     source, multiples = node.inputs[0].shape, _requested(node, 1)
-    if source is None or multiples is None or len(source) != len(multiples) or any(isinstance(m, int) and m < 0 for m in multiples):
+    if (
+        source is None
+        or multiples is None
+        or len(source) != len(multiples)
+        or any(isinstance(m, int) and m < 0 for m in multiples)
+    ):
         return None
     return [size * multiple for size, multiple in zip(source, multiples, strict=True)]
 
@@ -66,7 +71,9 @@ def _transpose(node: Node) -> _Partial:
 
 
 _RULES: dict[str, Callable[[Node], _Partial]] = {
-    **dict.fromkeys(BROADCASTING | _ALSO_BROADCASTING, lambda node: broadcast([value.shape for value in node.inputs])),
+    **dict.fromkeys(
+        BROADCASTING | _ALSO_BROADCASTING, lambda node: broadcast([value.shape for value in node.inputs])
+    ),
     "Reshape": _reshape,
     "Tile": _tile,
     "Transpose": _transpose,

@@ -44,22 +44,34 @@ def call(op: str, *inputs: Tensor | list[Tensor], **attrs: Any) -> Any:
     function = getattr(native.raw_ops, op)
     definition = attributes.op_definition(op)
     assert definition is not None
-    result = function(**{argument.name: value for argument, value in zip(definition.input_arg, inputs, strict=True)}, **attrs)
+    result = function(
+        **{argument.name: value for argument, value in zip(definition.input_arg, inputs, strict=True)},
+        **attrs,
+    )
     if threads:
         raise _Asked(_candidates((result[0] if isinstance(result, list) else result).op, threads))
     return result
 
 
 def _candidates(operation: tf.Operation, threads: int) -> list[Algorithm]:
-    attrs = {name: attributes.decode(value) for name, value in operation.node_def.attr.items() if name[0] != "_"}
-    shapes = [tf.TensorShape(tf.get_static_value(x)) if x.dtype.is_integer and "Tshape" in attrs else x.shape for x in operation.inputs]
+    attrs = {
+        name: attributes.decode(value) for name, value in operation.node_def.attr.items() if name[0] != "_"
+    }
+    shapes = [
+        tf.TensorShape(tf.get_static_value(x)) if x.dtype.is_integer and "Tshape" in attrs else x.shape
+        for x in operation.inputs
+    ]
     if not all(shape.is_fully_defined() for shape in shapes):
         raise ValueError(f"Algorithms depend on the whole shape of each input, and these are {shapes}")
-    answer = native.candidates(operation.type, attrs, shapes, [x.dtype.as_datatype_enum for x in operation.inputs], threads)
+    answer = native.candidates(
+        operation.type, attrs, shapes, [x.dtype.as_datatype_enum for x in operation.inputs], threads
+    )
     return list(map(Algorithm, answer["names"], answer["scratch_bytes"]))
 
 
-def algorithms(op: Callable[..., Any], *inputs: Any, threads: int | None = None, **arguments: Any) -> list[Algorithm]:
+def algorithms(
+    op: Callable[..., Any], *inputs: Any, threads: int | None = None, **arguments: Any
+) -> list[Algorithm]:
     """The algorithms that `op(*inputs, **arguments)` could use, the default first. Nothing is computed.
 
     An input may be a tf.TensorSpec. `algorithm=` makes the op use one of the names.

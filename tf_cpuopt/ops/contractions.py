@@ -13,13 +13,31 @@ from tf_cpuopt.ops.call import Tensor, call, epilogue, floats
 from tf_cpuopt.rules.matmul import matrices
 
 
-def fused_matmul(a: Tensor, b: Tensor, args: Sequence[Tensor] = (), *, transpose_a: bool = False, transpose_b: bool = False, **fusion: Any) -> Tensor:
+def fused_matmul(
+    a: Tensor,
+    b: Tensor,
+    args: Sequence[Tensor] = (),
+    *,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    **fusion: Any,
+) -> Tensor:
     """`a`, of any rank, times the matrix `b`. Takes the attributes of TensorFlow's _FusedMatMul."""
     operands, attrs = epilogue(args, **fusion)
-    return call("CpuoptFusedMatMul", floats(a), floats(b), operands, transpose_a=transpose_a, transpose_b=transpose_b, **attrs)
+    return call(
+        "CpuoptFusedMatMul",
+        floats(a),
+        floats(b),
+        operands,
+        transpose_a=transpose_a,
+        transpose_b=transpose_b,
+        **attrs,
+    )
 
 
-def batch_matmul(a: Tensor, b: Tensor, *, transpose_a: bool = False, transpose_b: bool = False, **fusion: Any) -> Tensor:
+def batch_matmul(
+    a: Tensor, b: Tensor, *, transpose_a: bool = False, transpose_b: bool = False, **fusion: Any
+) -> Tensor:
     """Multiplies the last two axes, and broadcasts the others."""
     return einsum(str(matrices(transpose_a, transpose_b, ".")), a, b, **fusion)
 
@@ -34,7 +52,15 @@ def einsum(equation: str, *inputs: Tensor, **fusion: Any) -> Tensor:
     return call("CpuoptEpilogue", result, operands, **attrs) if attrs["fused_ops"] else result
 
 
-def attention(query: Tensor, key: Tensor, value: Tensor, *, mask: Tensor | None = None, scale: float | None = None, causal: bool = False) -> Tensor:
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *,
+    mask: Tensor | None = None,
+    scale: float | None = None,
+    causal: bool = False,
+) -> Tensor:
     """softmax(scale * query . key + mask) . value, for tensors of shape [batch, tokens, heads, width].
 
     `mask` broadcasts to [batch, heads, queries, keys]. It is added, or if it is boolean, False hides a key.

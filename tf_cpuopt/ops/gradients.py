@@ -28,12 +28,20 @@ _WINDOW = ("strides", "padding", "explicit_paddings", "dilations")
 
 def _attrs(op: Any) -> Attrs:
     def text(value: Any) -> Any:
-        return [*map(text, value)] if isinstance(value, list) else value.decode() if isinstance(value, bytes) else value
+        return (
+            [*map(text, value)]
+            if isinstance(value, list)
+            else value.decode()
+            if isinstance(value, bytes)
+            else value
+        )
 
     definition = attributes.op_definition(op.type)
     assert definition is not None
     given = {attribute.name: op.get_attr(attribute.name) for attribute in definition.attr}
-    return attributes.defaults(op.type) | {name: text(value) for name, value in given.items() if value is not None}
+    return attributes.defaults(op.type) | {
+        name: text(value) for name, value in given.items() if value is not None
+    }
 
 
 def _activate(name: str, x: Tensor, alpha: float) -> Tensor:
@@ -60,8 +68,12 @@ def _through(formula: Callable[..., Any], op: Any, *upstream: Tensor) -> list[Te
     with tf.GradientTape() as tape:
         tape.watch(real)
         outputs = tf.nest.flatten(_finish(formula(attrs, *inputs[:core]), attrs, iter(inputs[core:])))
-    pairs = [(y, dy) for y, dy in zip(outputs, upstream, strict=True) if dy is not None and y.dtype.is_floating]
-    found = iter(tape.gradient([y for y, _ in pairs], real, [dy for _, dy in pairs]) if pairs else [None] * len(real))
+    pairs = [
+        (y, dy) for y, dy in zip(outputs, upstream, strict=True) if dy is not None and y.dtype.is_floating
+    ]
+    found = iter(
+        tape.gradient([y for y, _ in pairs], real, [dy for _, dy in pairs]) if pairs else [None] * len(real)
+    )
     return [next(found) if x.dtype.is_floating else None for x in inputs]
 
 
@@ -77,7 +89,9 @@ def _einsum(text: str, a: Tensor, b: Tensor) -> Tensor:
     """tf.einsum broadcasts only an ellipsis, so the operands are stretched along the digits first."""
     equation, operands = Equation.parse(text), [a, b]
     for label in set(equation.left) & set(equation.right) & set(string.digits):
-        size = tf.broadcast_dynamic_shape(*([tf.shape(x)[term.index(label)]] for x, term in zip(operands, equation, strict=False)))
+        size = tf.broadcast_dynamic_shape(
+            *([tf.shape(x)[term.index(label)]] for x, term in zip(operands, equation, strict=False))
+        )
         operands = [
             tf.broadcast_to(x, tf.tensor_scatter_nd_update(tf.shape(x), [[term.index(label)]], size))
             for x, term in zip(operands, equation, strict=False)
@@ -101,7 +115,11 @@ def _evaluate(program: Sequence[str], inputs: Sequence[Tensor]) -> list[Tensor]:
         elif name.islower():
             values.append(tf.cast(operands[0], name))
         else:
-            values.append(_OPERATIONS[name](*operands) if name in _OPERATIONS else getattr(tf.raw_ops, name)(**dict(zip("xy", operands, strict=False))))
+            values.append(
+                _OPERATIONS[name](*operands)
+                if name in _OPERATIONS
+                else getattr(tf.raw_ops, name)(**dict(zip("xy", operands, strict=False)))
+            )
     return values
 
 
@@ -116,7 +134,9 @@ _formula("CpuoptEpilogue")(lambda attrs, x: x)
 _formula("CpuoptSoftmax")(lambda attrs, x: tf.nn.softmax(x))
 _formula("CpuoptTranspose")(lambda attrs, x: tf.transpose(x, attrs["perm"]))
 _formula("CpuoptGather")(lambda attrs, table, indices: tf.gather(table, indices))
-_formula("CpuoptLayerNorm")(lambda attrs, *summands: _standardize(tf.add_n(summands), list(range(-attrs["axes"], 0)), attrs))
+_formula("CpuoptLayerNorm")(
+    lambda attrs, *summands: _standardize(tf.add_n(summands), list(range(-attrs["axes"], 0)), attrs)
+)
 
 
 @_formula("CpuoptFusedMatMul")
@@ -157,8 +177,12 @@ class _Convolution:
     def __init__(self, attrs: Attrs) -> None:
         window = {name: attrs[name] for name in (*_WINDOW, "depthwise")}
         self.output = lambda x, w: _raw.CpuoptFusedConv(images=[x], filter=w, args=[], **window)
-        self.input = lambda w, dy, shape: _raw.CpuoptFusedConvTranspose(image=dy, filter=w, output_shape=shape, args=[], **window)
-        self.filter = lambda x, dy, shape: _raw.CpuoptConvFilterGrad(image=x, filter_shape=shape, gradient=dy, **window)
+        self.input = lambda w, dy, shape: _raw.CpuoptFusedConvTranspose(
+            image=dy, filter=w, output_shape=shape, args=[], **window
+        )
+        self.filter = lambda x, dy, shape: _raw.CpuoptConvFilterGrad(
+            image=x, filter_shape=shape, gradient=dy, **window
+        )
 
 
 def _assembled_conv(attrs: Attrs, *inputs: Tensor) -> Tensor:
@@ -196,9 +220,15 @@ def _filter_gradient_gradient(op: Any, dw: Tensor) -> Sequence[Tensor | None]:
 @tf.RegisterGradient("CpuoptPool")  # type: ignore[untyped-decorator]
 def _pool_gradient(op: Any, dy: Tensor) -> Tensor:
     attrs, x = _attrs(op), op.inputs[0]
-    spread = functools.partial(_raw.CpuoptPoolGrad, gradient=dy, **{name: attrs[name] for name in (*_WINDOW, "ksize", "reduction")})
+    spread = functools.partial(
+        _raw.CpuoptPoolGrad, gradient=dy, **{name: attrs[name] for name in (*_WINDOW, "ksize", "reduction")}
+    )
     if not attrs["pads_with_zeros"]:
         return spread(image_shape=tf.shape(x), image=[x])
     pads = tf.reshape(list(attrs["explicit_paddings"]), [-1, 2])
     padded = tf.pad(x, pads)
-    return tf.slice(spread(image_shape=tf.shape(padded), image=[padded], padding="VALID", explicit_paddings=[]), pads[:, 0], tf.shape(x))
+    return tf.slice(
+        spread(image_shape=tf.shape(padded), image=[padded], padding="VALID", explicit_paddings=[]),
+        pads[:, 0],
+        tf.shape(x),
+    )

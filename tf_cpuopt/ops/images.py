@@ -46,7 +46,9 @@ class Layout:
             raise ValueError(f"{name} must have 1, {self.rank - 2} or {self.rank} entries, not {len(values)}")
         return [1, *(values * (self.rank - 2) if len(values) == 1 else values), 1]
 
-    def window(self, strides: PerAxis, padding: Padding, dilations: PerAxis = 1, flat: Sequence[int] = ()) -> dict[str, Any]:
+    def window(
+        self, strides: PerAxis, padding: Padding, dilations: PerAxis = 1, flat: Sequence[int] = ()
+    ) -> dict[str, Any]:
         pairs = list(zip(flat[::2], flat[1::2], strict=True)) if isinstance(padding, str) else padding
         if len(pairs) not in (0, self.rank):
             raise ValueError(f"Explicit padding needs a pair for each of the {self.rank} axes")
@@ -78,7 +80,9 @@ def fused_conv(
     layout = Layout(data_format, weights, image)
     operands, attrs = epilogue(args, **fusion)
     attrs |= layout.window(strides, padding, dilations, explicit_paddings)
-    return layout.run(image, lambda x: call("CpuoptFusedConv", [x], weights, layout.operands(operands), **attrs))
+    return layout.run(
+        image, lambda x: call("CpuoptFusedConv", [x], weights, layout.operands(operands), **attrs)
+    )
 
 
 fused_conv1d = functools.partial(fused_conv, data_format="NWC")
@@ -88,16 +92,37 @@ fused_depthwise_conv2d = functools.partial(fused_conv2d, depthwise=True)
 
 
 def fused_separable_conv2d(
-    input: Tensor, depthwise_filter: Tensor, pointwise_filter: Tensor, *, strides: PerAxis = 1, padding: Padding = "VALID",
-    dilations: PerAxis = 1, data_format: str = "NHWC", **fusion: Any,
+    input: Tensor,
+    depthwise_filter: Tensor,
+    pointwise_filter: Tensor,
+    *,
+    strides: PerAxis = 1,
+    padding: Padding = "VALID",
+    dilations: PerAxis = 1,
+    data_format: str = "NHWC",
+    **fusion: Any,
 ) -> Tensor:
-    spread = fused_depthwise_conv2d(input, depthwise_filter, strides=strides, padding=padding, dilations=dilations, data_format=data_format)
+    spread = fused_depthwise_conv2d(
+        input,
+        depthwise_filter,
+        strides=strides,
+        padding=padding,
+        dilations=dilations,
+        data_format=data_format,
+    )
     return fused_conv2d(spread, pointwise_filter, data_format=data_format, **fusion)
 
 
 def fused_conv_transpose(
-    input: Tensor, filter: Tensor, output_shape: Tensor, *, strides: PerAxis = 1, padding: Padding = "SAME",
-    dilations: PerAxis = 1, data_format: str | None = None, **fusion: Any,
+    input: Tensor,
+    filter: Tensor,
+    output_shape: Tensor,
+    *,
+    strides: PerAxis = 1,
+    padding: Padding = "SAME",
+    dilations: PerAxis = 1,
+    data_format: str | None = None,
+    **fusion: Any,
 ) -> Tensor:
     """As tf.nn.conv_transpose."""
     image, weights = floats(input), floats(filter)
@@ -105,17 +130,29 @@ def fused_conv_transpose(
     operands, attrs = epilogue(**fusion)
     attrs |= layout.window(strides, padding, dilations)
     shape = tf.gather(output_shape, layout.perm) if layout.first else tf.convert_to_tensor(output_shape)
-    return layout.run(image, lambda x: call("CpuoptFusedConvTranspose", x, weights, shape, layout.operands(operands), **attrs))
+    return layout.run(
+        image,
+        lambda x: call("CpuoptFusedConvTranspose", x, weights, shape, layout.operands(operands), **attrs),
+    )
 
 
-def _pool(reduction: str, input: Tensor, ksize: PerAxis, strides: PerAxis, padding: Padding = "VALID", data_format: str | None = None) -> Tensor:
+def _pool(
+    reduction: str,
+    input: Tensor,
+    ksize: PerAxis,
+    strides: PerAxis,
+    padding: Padding = "VALID",
+    data_format: str | None = None,
+) -> Tensor:
     image = floats(input)
     layout = Layout(data_format, image)
     attrs = layout.window(strides, padding) | {"ksize": layout.each(ksize, "ksize"), "reduction": reduction}
     return layout.run(image, lambda x: call("CpuoptPool", x, **attrs))
 
 
-def _global_pool(reduce: Callable[..., Tensor], input: Tensor, data_format: str | None = None, keepdims: bool = False) -> Tensor:
+def _global_pool(
+    reduce: Callable[..., Tensor], input: Tensor, data_format: str | None = None, keepdims: bool = False
+) -> Tensor:
     image = floats(input)
     return reduce(image, Layout(data_format, image).perm[1:-1], keepdims)
 
@@ -131,5 +168,9 @@ def channel_shuffle(input: Tensor, groups: int, data_format: str | None = None) 
     image = floats(input)
     layout, shape = Layout(data_format, image), tf.shape(image)
     axis = layout.perm[-1]
-    split = tf.reshape(image, tf.concat([shape[:axis], [groups, shape[axis] // groups], shape[axis + 1 :]], 0))
-    return tf.reshape(transpose(split, [*range(axis), axis + 1, axis, *range(axis + 2, layout.rank + 1)]), shape)
+    split = tf.reshape(
+        image, tf.concat([shape[:axis], [groups, shape[axis] // groups], shape[axis + 1 :]], 0)
+    )
+    return tf.reshape(
+        transpose(split, [*range(axis), axis + 1, axis, *range(axis + 2, layout.rank + 1)]), shape
+    )

@@ -8,19 +8,30 @@ from tf_cpuopt.ops.call import Tensor, call, epilogue, floats
 from tf_cpuopt.ops.images import Layout
 
 
-def _affine(scale: Tensor | None, offset: Tensor | None, **fusion: Any) -> tuple[list[Tensor], dict[str, Any]]:
+def _affine(
+    scale: Tensor | None, offset: Tensor | None, **fusion: Any
+) -> tuple[list[Tensor], dict[str, Any]]:
     given = {name: value for name, value in (("Mul", scale), ("Add", offset)) if value is not None}
     return epilogue(list(given.values()), list(given), **fusion)
 
 
 def layer_norm(
-    x: Tensor, scale: Tensor | None = None, offset: Tensor | None = None, *, epsilon: float = 1e-3, axes: int = 1,
-    addend: Tensor | None = None, center: bool = True, **fusion: Any,
+    x: Tensor,
+    scale: Tensor | None = None,
+    offset: Tensor | None = None,
+    *,
+    epsilon: float = 1e-3,
+    axes: int = 1,
+    addend: Tensor | None = None,
+    center: bool = True,
+    **fusion: Any,
 ) -> Tensor:
     """Normalizes the last `axes` axes of x + addend."""
     operands, attrs = _affine(scale, offset, **fusion)
     summands = [floats(value) for value in (x, addend) if value is not None]
-    return call("CpuoptLayerNorm", summands, operands, axes=axes, variance_epsilon=epsilon, center=center, **attrs)
+    return call(
+        "CpuoptLayerNorm", summands, operands, axes=axes, variance_epsilon=epsilon, center=center, **attrs
+    )
 
 
 def rms_norm(x: Tensor, scale: Tensor | None = None, *, epsilon: float = 1e-6, **arguments: Any) -> Tensor:
@@ -29,8 +40,14 @@ def rms_norm(x: Tensor, scale: Tensor | None = None, *, epsilon: float = 1e-6, *
 
 
 def group_norm(
-    x: Tensor, scale: Tensor | None = None, offset: Tensor | None = None, *, groups: int, epsilon: float = 1e-3,
-    data_format: str | None = None, **fusion: Any,
+    x: Tensor,
+    scale: Tensor | None = None,
+    offset: Tensor | None = None,
+    *,
+    groups: int,
+    epsilon: float = 1e-3,
+    data_format: str | None = None,
+    **fusion: Any,
 ) -> Tensor:
     """Normalizes each group of channels of each image. With `groups=-1`, each channel is one."""
     x = floats(x)
@@ -40,13 +57,22 @@ def group_norm(
     return layout.run(x, lambda image: call("CpuoptGroupNorm", image, layout.operands(operands), **attrs))
 
 
-def fused_instance_norm(x: Tensor, scale: Tensor | None = None, offset: Tensor | None = None, **arguments: Any) -> Tensor:
+def fused_instance_norm(
+    x: Tensor, scale: Tensor | None = None, offset: Tensor | None = None, **arguments: Any
+) -> Tensor:
     return group_norm(x, scale, offset, groups=-1, **arguments)
 
 
 def batch_norm(
-    x: Tensor, scale: Tensor, offset: Tensor, mean: Tensor, variance: Tensor, *, epsilon: float = 1e-3,
-    data_format: str | None = None, **fusion: Any,
+    x: Tensor,
+    scale: Tensor,
+    offset: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-3,
+    data_format: str | None = None,
+    **fusion: Any,
 ) -> Tensor:
     """With given statistics, as in inference."""
     x = floats(x)

@@ -25,17 +25,22 @@ add, subtract, multiply, divide, maximum, minimum = (
     functools.partial(_binary, name, False) for name in ("Add", "Sub", "Mul", "Div", "Maximum", "Minimum")
 )
 equal, not_equal, less, less_equal, greater, greater_equal = (
-    functools.partial(_binary, name, True) for name in ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
+    functools.partial(_binary, name, True)
+    for name in ("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual")
 )
 
 
-def _reduce(reduction: str, x: Tensor, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
+def _reduce(
+    reduction: str, x: Tensor, axis: int | Sequence[int] | None = None, keepdims: bool = False
+) -> Tensor:
     x = floats(x)
     axes = range(len(x.shape)) if axis is None else [axis] if isinstance(axis, int) else axis
     return call("CpuoptReduce", x, reduction=reduction, axes=list(axes), keep_dims=keepdims)
 
 
-reduce_sum, reduce_mean, reduce_max, reduce_min = (functools.partial(_reduce, name) for name in ("Sum", "Mean", "Max", "Min"))
+reduce_sum, reduce_mean, reduce_max, reduce_min = (
+    functools.partial(_reduce, name) for name in ("Sum", "Mean", "Max", "Min")
+)
 
 
 def transpose(x: Tensor, perm: Sequence[int], algorithm: str = "") -> Tensor:

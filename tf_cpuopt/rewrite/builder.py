@@ -29,7 +29,9 @@ class Builder:
         """That of the value being replaced."""
         return self.root.output.shape
 
-    def node(self, op: str, inputs: Sequence[Value], like: Iterable[tuple[int, Shape | None]], **attrs: Any) -> Node:
+    def node(
+        self, op: str, inputs: Sequence[Value], like: Iterable[tuple[int, Shape | None]], **attrs: Any
+    ) -> Node:
         node = Node(self.graph.new_name(self.root.name), op, self.root.device)
         node.attrs = {**attributes.defaults(op), **attrs}
         node.inputs = list(inputs)
@@ -39,7 +41,9 @@ class Builder:
         self.made.append(node)
         return node
 
-    def op(self, op: str, inputs: Sequence[Value], shape: Shape | None, dtype: int = FLOAT, **attrs: Any) -> Value:
+    def op(
+        self, op: str, inputs: Sequence[Value], shape: Shape | None, dtype: int = FLOAT, **attrs: Any
+    ) -> Value:
         return self.node(op, inputs, [(dtype, shape)], **attrs).output
 
     def like(self, node: Node, inputs: Sequence[Value], shape: Shape | None, **changes: Any) -> Value:
@@ -55,7 +59,11 @@ class Builder:
 
     def reshape(self, x: Value, shape: tuple[int, ...]) -> Value:
         x = x.unviewed()
-        return x if x.shape == shape else self.op("Reshape", [x, self.constant(shape)], shape, x.dtype, T=x.dtype)
+        return (
+            x
+            if x.shape == shape
+            else self.op("Reshape", [x, self.constant(shape)], shape, x.dtype, T=x.dtype)
+        )
 
     def transpose(self, x: Value, perm: Sequence[int]) -> Value:
         """Cancels or merges with a transpose that made `x`, and reuses one that already reads it."""
@@ -86,7 +94,9 @@ class Builder:
         """
         graph = self.graph
         replacements = {
-            old: new if new.node in self.made else self.op("Identity", [new], new.shape, new.dtype, T=new.dtype)
+            old: new
+            if new.node in self.made
+            else self.op("Identity", [new], new.shape, new.dtype, T=new.dtype)
             for old, new in replacements.items()
         }
         replaced = [old.node for old in replacements]
@@ -104,7 +114,9 @@ class Builder:
         if len(replacements) == 1 and self.root not in graph.nodes:
             last.name = self.root.name
         heir = max(made, key=lambda node: node.is_ours and node.op != "CpuoptTranspose", default=last)
-        heir.covers += [covered for node in removed[::-1] for covered in ([node] if node.source else node.covers)]
+        heir.covers += [
+            covered for node in removed[::-1] for covered in ([node] if node.source else node.covers)
+        ]
         controls = [c for node in (*removed, *bypassed) for c in node.controls if c in graph.nodes]
         for node in made:
             if node.inputs:

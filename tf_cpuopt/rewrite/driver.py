@@ -44,7 +44,9 @@ class Remapper:
         self.rule_names = sorted({*sweeps, *(p.__name__ for p in phases if not isinstance(p, Sweep))})
         if unknown := set(skipped) - set(self.rule_names):
             valid = ", ".join(self.rule_names)
-            raise ValueError(f"TF_CPUOPT_SKIP_RULES={','.join(sorted(unknown))} is not valid; use any of {valid}")
+            raise ValueError(
+                f"TF_CPUOPT_SKIP_RULES={','.join(sorted(unknown))} is not valid; use any of {valid}"
+            )
 
     def run(self, graph: Graph) -> None:
         for phase in self._phases:

@@ -4,13 +4,52 @@ from __future__ import annotations
 
 from tf_cpuopt.rewrite.driver import Pass, Sweep
 from tf_cpuopt.rules import (
-    activations, attention, backward, batch_norm, chain, conv, elementwise, epilogue, gather, image, layout, matmul, measurements,
-    norm, pool, program, projections, reduce, simplify, stock_fused, training_batch_norm, updates, weights,
+    activations,
+    attention,
+    backward,
+    batch_norm,
+    chain,
+    conv,
+    elementwise,
+    epilogue,
+    gather,
+    image,
+    layout,
+    matmul,
+    measurements,
+    norm,
+    pool,
+    program,
+    projections,
+    reduce,
+    simplify,
+    stock_fused,
+    training_batch_norm,
+    updates,
+    weights,
 )
 
-_LOWER = [*stock_fused.RULES, *matmul.LOWER, *conv.LOWER, *pool.LOWER, *reduce.RULES, *gather.RULES, *layout.LOWER, *backward.LOWER]
+_LOWER = [
+    *stock_fused.RULES,
+    *matmul.LOWER,
+    *conv.LOWER,
+    *pool.LOWER,
+    *reduce.RULES,
+    *gather.RULES,
+    *layout.LOWER,
+    *backward.LOWER,
+]
 _RECOGNIZE = [*norm.RECOGNIZE, *batch_norm.RULES, *activations.RULES]
-_FOLD = [*backward.FOLD, *layout.SINK, *image.RULES, *matmul.FOLD, *conv.FOLD, *pool.FOLD, *norm.FOLD, *epilogue.RULES]
+_FOLD = [
+    *backward.FOLD,
+    *layout.SINK,
+    *image.RULES,
+    *matmul.FOLD,
+    *conv.FOLD,
+    *pool.FOLD,
+    *norm.FOLD,
+    *epilogue.RULES,
+]
 
 PHASES: list[Sweep | Pass] = [
     simplify.identities,
@@ -30,5 +69,6 @@ PHASES: list[Sweep | Pass] = [
 
 # A graph with none of these ops never reaches Python.
 WORTH_A_LOOK = sorted(
-    {op for rule in [*_LOWER, *_RECOGNIZE] for op in rule.pattern.root_ops()} - {"Reshape"} | {*program.OPERATIONS, *epilogue.FUSED}
+    {op for rule in [*_LOWER, *_RECOGNIZE] for op in rule.pattern.root_ops()} - {"Reshape"}
+    | {*program.OPERATIONS, *epilogue.FUSED}
 )

@@ -41,11 +41,23 @@ _erfc = op.Erfc(scaled(-x, _ROOT_HALF) | scaled(x, -_ROOT_HALF) | -scaled(x, _RO
 _ramp = op.Relu6(x + 3)
 
 ACTIVATIONS = [
-    Activation("GeluExact", _halved(_erf | _erfc) | x * (0.5 + 0.5 * op.Erf(scaled(x, _ROOT_HALF))), tf.nn.gelu),
-    Activation("GeluApproximate", _halved(1 + op.Tanh(_cubic(0.044715))), functools.partial(tf.nn.gelu, approximate=True)),
+    Activation(
+        "GeluExact", _halved(_erf | _erfc) | x * (0.5 + 0.5 * op.Erf(scaled(x, _ROOT_HALF))), tf.nn.gelu
+    ),
+    Activation(
+        "GeluApproximate",
+        _halved(1 + op.Tanh(_cubic(0.044715))),
+        functools.partial(tf.nn.gelu, approximate=True),
+    ),
     Activation("Swish", x * op.Sigmoid(x) | op._MklSwish(x), tf.nn.silu),
-    Activation("HardSwish", times(x, _ramp, 1 / 6) | x * (_ramp / 6) | x * _ramp / 6, lambda v: v * tf.nn.relu6(v + 3) / 6),
-    Activation("Mish", x * op.Tanh(op.Softplus(x)) | op._MklFusedMish(x), lambda v: v * tf.tanh(tf.nn.softplus(v))),
+    Activation(
+        "HardSwish",
+        times(x, _ramp, 1 / 6) | x * (_ramp / 6) | x * _ramp / 6,
+        lambda v: v * tf.nn.relu6(v + 3) / 6,
+    ),
+    Activation(
+        "Mish", x * op.Tanh(op.Softplus(x)) | op._MklFusedMish(x), lambda v: v * tf.tanh(tf.nn.softplus(v))
+    ),
     Activation("Relu", op.Relu(x), tf.nn.relu),
     Activation("Relu6", op.Relu6(x), tf.nn.relu6),
     Activation("LeakyRelu", op.LeakyRelu(x, alpha=Name("leakyrelu_alpha")), tf.nn.leaky_relu),

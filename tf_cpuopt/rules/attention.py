@@ -28,7 +28,9 @@ class _Adjusted(Pattern):
             yield from match.bind("chain", chain)
         if len(chain) < self.longest and value.dtype == FLOAT and is_elementwise(value.node):
             for operand in value.node.inputs:
-                yield from self.match(operand, so_far._replace(consumed=(*so_far.consumed, value.node)), (value.node, *chain))
+                yield from self.match(
+                    operand, so_far._replace(consumed=(*so_far.consumed, value.node)), (value.node, *chain)
+                )
 
 
 _weights = op.CpuoptSoftmax(_Adjusted(op.CpuoptEinsum.named("scores"))).named("weights")
@@ -47,13 +49,21 @@ def attention(b: Builder, scores: Value, chain: tuple[Node, ...], weights: Value
     require(len(made.output) == len(used.left) == len(used.output) and used.output[-1] not in used.left)
     require("FusedBatchNorm" not in scores.node.attrs["fused_ops"])
 
-    operands = [v for v in dict.fromkeys([*epilogue.args(scores.node), *outside_inputs(chain)]) if v is not scores]
+    operands = [
+        v for v in dict.fromkeys([*epilogue.args(scores.node), *outside_inputs(chain)]) if v is not scores
+    ]
     program = Program([scores, *operands])
     program.add_steps(scores.node, 0)
     for node in chain:
         program.add(node)
     attrs = {"scores_equation": str(made), "output_equation": str(used), "program": tuple(program.lines)}
-    y = b.op("CpuoptAttention", [query, key, value, *operands], b.shape, Targs=tuple(v.dtype for v in operands), **attrs)
+    y = b.op(
+        "CpuoptAttention",
+        [query, key, value, *operands],
+        b.shape,
+        Targs=tuple(v.dtype for v in operands),
+        **attrs,
+    )
     if not (steps := b.root.attrs["fused_ops"]):
         return y
     return epilogue.standalone(b, y, steps, epilogue.args(b.root), **epilogue.parameters(b.root))

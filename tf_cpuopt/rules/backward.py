@@ -16,13 +16,20 @@ x, y, shape = names("x", "y", "shape")
 
 
 def _reads(node: Node, source: Node, depth: int) -> bool:
-    return any(v.node is source or (depth > 0 and v.node.is_pure and _reads(v.node, source, depth - 1)) for v in node.inputs)
+    return any(
+        v.node is source or (depth > 0 and v.node.is_pure and _reads(v.node, source, depth - 1))
+        for v in node.inputs
+    )
 
 
 def implied_controls(graph: Graph) -> None:
     """Gradient functions make pure nodes wait for the incoming gradient, which their result then meets anyway."""
     for node in graph.nodes:
-        for control in [c for c in node.controls if c.is_pure] if node.is_pure and (node.inputs or not graph.has_loops) else ():
+        for control in (
+            [c for c in node.controls if c.is_pure]
+            if node.is_pure and (node.inputs or not graph.has_loops)
+            else ()
+        ):
             later = node
             for _ in range(8):
                 if _reads(later, control, 1):
@@ -35,12 +42,22 @@ def implied_controls(graph: Graph) -> None:
 
 
 def summed(b: Builder, x: Value, axes: Sequence[int], keep_dims: bool, reduction: str = "Sum") -> Value:
-    sizes = tuple(1 if axis in axes else size for axis, size in enumerate(known(x.shape)) if keep_dims or axis not in axes)
-    return b.op("CpuoptReduce", [x], sizes, reduction=reduction, axes=tuple(axes), keep_dims=keep_dims) if axes else x
+    sizes = tuple(
+        1 if axis in axes else size
+        for axis, size in enumerate(known(x.shape))
+        if keep_dims or axis not in axes
+    )
+    return (
+        b.op("CpuoptReduce", [x], sizes, reduction=reduction, axes=tuple(axes), keep_dims=keep_dims)
+        if axes
+        else x
+    )
 
 
 def _stretches(small: Shape, full: Shape) -> bool:
-    return len(small) <= len(full) and all(size in (1, wanted) for size, wanted in zip(small[::-1], full[::-1], strict=False))
+    return len(small) <= len(full) and all(
+        size in (1, wanted) for size, wanted in zip(small[::-1], full[::-1], strict=False)
+    )
 
 
 _broadcast_axes = Name("axes", lambda value: value.node.op == "BroadcastGradientArgs")
@@ -52,7 +69,11 @@ def undo_broadcast(b: Builder, x: Value, axes: Value, shape: Value) -> Value:
     own, other = (tuple(known(axes.node.inputs[i].content).tolist()) for i in (axes.index, 1 - axes.index))
     # A batch matmul's gradient leaves out the two axes of the matrices.
     matrix = small[len(own) :]
-    require(own + matrix == small and _stretches(small, full) and (*(broadcast([own, other]) or ()), *matrix) == full)
+    require(
+        own + matrix == small
+        and _stretches(small, full)
+        and (*(broadcast([own, other]) or ()), *matrix) == full
+    )
     padded = (1,) * (len(full) - len(small)) + small
     result = summed(b, x, [axis for axis, size in enumerate(full) if size != padded[axis]], keep_dims=True)
     return result if result.shape == small else b.like(b.root, [result, shape], small)
@@ -66,7 +87,9 @@ def bias_gradient(b: Builder, x: Value) -> Value:
     return summed(b, x, [axis for axis in range(rank) if axis != channels], keep_dims=False)
 
 
-_ACTIVATION_GRADIENTS = "ReluGrad Relu6Grad LeakyReluGrad EluGrad SigmoidGrad TanhGrad SqrtGrad RsqrtGrad ReciprocalGrad"
+_ACTIVATION_GRADIENTS = (
+    "ReluGrad Relu6Grad LeakyReluGrad EluGrad SigmoidGrad TanhGrad SqrtGrad RsqrtGrad ReciprocalGrad"
+)
 
 
 @rule(one_of(*_ACTIVATION_GRADIENTS.split())(x, y))
@@ -74,13 +97,17 @@ def activation_gradient(b: Builder, x: Value, y: Value) -> Value:
     """As a program, which unlike the stock op can take an operand that is only broadcast."""
     require(x.shape is not None and x.shape == y.shape, "its inputs' shapes are not known to be equal")
     line = f"{b.root.op}:{b.root.attrs.get('alpha', 0)!r} 0 1"
-    return b.op("CpuoptElementwise", [x, y], b.shape, Tin=(FLOAT, FLOAT), Tout=(FLOAT,), program=(line,), results=(2,))
+    return b.op(
+        "CpuoptElementwise", [x, y], b.shape, Tin=(FLOAT, FLOAT), Tout=(FLOAT,), program=(line,), results=(2,)
+    )
 
 
 @rule(op.Pow(x, Scalar("exponent")))
 def small_power(b: Builder, x: Value, exponent: float) -> Value:
     require(exponent in (1, 2, 3))
-    return functools.reduce(lambda product, _: b.op("Mul", [product, x], b.shape, T=FLOAT), range(1, int(exponent)), x)
+    return functools.reduce(
+        lambda product, _: b.op("Mul", [product, x], b.shape, T=FLOAT), range(1, int(exponent)), x
+    )
 
 
 @rule(op.AddN)
@@ -93,7 +120,12 @@ def add_in_turn(b: Builder) -> Value:
 def _unstretched(b: Builder, value: Value) -> Value:
     """What `value` only repeats, or else itself."""
     node = value.node
-    if node.foreign or node.controls or value.shape is None or node.op not in ("BroadcastTo", "Tile", "Fill", "ZerosLike"):
+    if (
+        node.foreign
+        or node.controls
+        or value.shape is None
+        or node.op not in ("BroadcastTo", "Tile", "Fill", "ZerosLike")
+    ):
         return value
     if node.op == "ZerosLike":
         return b.constant(0, FLOAT) if value.dtype == FLOAT and not b.graph.has_loops else value
@@ -116,7 +148,9 @@ def broadcast_late(b: Builder) -> Value:
     result = b.like(b.root, inputs, small)
     if small == b.shape:
         return result
-    full = next((v for v in b.root.inputs if v.shape == b.shape and v.node.op in ("BroadcastTo", "Fill")), None)
+    full = next(
+        (v for v in b.root.inputs if v.shape == b.shape and v.node.op in ("BroadcastTo", "Fill")), None
+    )
     if full is not None:
         target = full.node.inputs[full.node.op == "BroadcastTo"]
     else:

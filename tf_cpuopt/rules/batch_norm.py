@@ -48,9 +48,13 @@ def fused_batch_norm(b: Builder, x: Value, **vectors: Value) -> Value:
 def batch_norm(b: Builder, x: Value, epsilon: float, **vectors: Value) -> Value:
     channels = known(static(known(x.shape)[-1:]))
     require(channels and b.shape == x.shape)
-    require(all(without_leading_ones(known(v.shape)) == without_leading_ones(channels) for v in vectors.values()))
+    require(
+        all(without_leading_ones(known(v.shape)) == without_leading_ones(channels) for v in vectors.values())
+    )
     operands = [
-        b.reshape(vectors[name], channels) if name in vectors else b.constant(np.full(channels, name == "gamma"), FLOAT)
+        b.reshape(vectors[name], channels)
+        if name in vectors
+        else b.constant(np.full(channels, name == "gamma"), FLOAT)
         for name in ("gamma", "beta", "mean", "variance")
     ]
     return standalone(b, x, ["FusedBatchNorm"], operands, epsilon=epsilon)

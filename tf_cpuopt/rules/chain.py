@@ -21,7 +21,9 @@ def _is_stage(node: Node) -> bool:
         return False
     weights = node.attrs.get("parts", 1)
     fixed = node.op not in _MULTIPLY or weights in node.attrs["constant_inputs"]
-    return fixed and (node.output.rank or 0) >= 2 and all(v.dtype == FLOAT for v in (*node.inputs, node.output))
+    return (
+        fixed and (node.output.rank or 0) >= 2 and all(v.dtype == FLOAT for v in (*node.inputs, node.output))
+    )
 
 
 def _pools_globally(node: Node) -> bool:
@@ -34,12 +36,18 @@ def _next_stage(node: Node) -> Node | None:
     if len(node.output.users) != 1 or node.followers:
         return None
     (user,) = node.output.users
-    follows = user.device == node.device and user.inputs[0] is node.output and user.inputs.count(node.output) == 1
+    follows = (
+        user.device == node.device and user.inputs[0] is node.output and user.inputs.count(node.output) == 1
+    )
     return user if follows and _is_stage(user) and user.attrs.get("parts", 1) == 1 else None
 
 
 def _text(stage: Node) -> str:
-    attrs = {name: value for name, value in stage.attrs.items() if name not in ("constant_inputs", "format_version")}
+    attrs = {
+        name: value
+        for name, value in stage.attrs.items()
+        if name not in ("constant_inputs", "format_version")
+    }
     definition = node_def_pb2.NodeDef(op=stage.op, attr=attributes.encode(stage.op, attrs))
     return str(text_format.MessageToString(definition, as_one_line=True))
 
@@ -74,7 +82,9 @@ def chains(graph: Graph) -> None:
             stages.append(stage)
         last = stages[-1]
         # Its sums are taken while each tile is in the cache, whoever else reads the tensor.
-        pooled = [user for user in last.output.users if _pools_globally(user) and user.device == last.device][:1]
+        pooled = [user for user in last.output.users if _pools_globally(user) and user.device == last.device][
+            :1
+        ]
         stages += pooled
         if len(stages) > 1 and any(stage.op in _MULTIPLY for stage in stages):
             shared = len(last.output.users) > 1 or last.followers

@@ -15,7 +15,9 @@ from tf_cpuopt.rewrite.rule import known, require, rule
 from tf_cpuopt.rules.layout import in_channels_last, shape_in_channels_last, to_channels_last
 from tf_cpuopt.rules.window import ZERO_PADDED, pads_of, window_of, with_more_padding
 
-x, gradient, weights, shape, blocks, paddings, crops = names("x", "gradient", "weights", "shape", "blocks", "paddings", "crops")
+x, gradient, weights, shape, blocks, paddings, crops = names(
+    "x", "gradient", "weights", "shape", "blocks", "paddings", "crops"
+)
 
 
 def stock_or_eager(*ops: str) -> list[str]:
@@ -25,9 +27,15 @@ def stock_or_eager(*ops: str) -> list[str]:
 
 def lowered(b: Builder, x: Value, weights: Value, args: Sequence[Value] = (), **attrs: Any) -> Value:
     """Ours in place of the stock forward convolution at the root."""
-    attrs |= window_of(b.root.attrs) | {"depthwise": "Depthwise" in b.root.op, "parts": 1, "num_args": len(args)}
+    attrs |= window_of(b.root.attrs) | {
+        "depthwise": "Depthwise" in b.root.op,
+        "parts": 1,
+        "num_args": len(args),
+    }
     layout = b.root.attrs["data_format"]
-    return in_channels_last(b, layout, x, lambda image: b.op("CpuoptFusedConv", [image, weights, *args], b.shape, **attrs))
+    return in_channels_last(
+        b, layout, x, lambda image: b.op("CpuoptFusedConv", [image, weights, *args], b.shape, **attrs)
+    )
 
 
 @rule(one_of(*stock_or_eager("Conv2D", "Conv3D", "DepthwiseConv2dNative"))(x, weights))
@@ -40,10 +48,19 @@ _INPUT_GRADIENTS = ("Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseCo
 
 @rule(one_of(*stock_or_eager(*_INPUT_GRADIENTS))(shape, weights, x))
 def conv_transpose(b: Builder, shape: Value, weights: Value, x: Value) -> Value:
-    attrs = window_of(b.root.attrs) | {"depthwise": "Depthwise" in b.root.op, "Tshape": shape.dtype, "num_args": 0}
+    attrs = window_of(b.root.attrs) | {
+        "depthwise": "Depthwise" in b.root.op,
+        "Tshape": shape.dtype,
+        "num_args": 0,
+    }
     layout = b.root.attrs["data_format"]
     shape = shape_in_channels_last(b, layout, shape)
-    return in_channels_last(b, layout, x, lambda image: b.op("CpuoptFusedConvTranspose", [image, weights, shape], b.shape, **attrs))
+    return in_channels_last(
+        b,
+        layout,
+        x,
+        lambda image: b.op("CpuoptFusedConvTranspose", [image, weights, shape], b.shape, **attrs),
+    )
 
 
 _FILTER_GRADIENTS = ("Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter")
@@ -71,17 +88,28 @@ def conv_1d(b: Builder, y: Value, image: Value, x: Value, weights: Value) -> Val
     """TensorFlow gives a sequence a height of one."""
     taps, attrs = known(static(weights.shape)), y.node.attrs
     sequence, result = known(x.shape), known(y.shape)
-    require(len(sequence) == 3 and image.shape == (sequence[0], 1, *sequence[1:]) and len(taps) == 4 and taps[0] == 1)
+    require(
+        len(sequence) == 3
+        and image.shape == (sequence[0], 1, *sequence[1:])
+        and len(taps) == 4
+        and taps[0] == 1
+    )
     require(attrs["padding"] != "EXPLICIT" and b.shape == (result[0], *result[2:]))
     window = {name: attrs[name][:1] + attrs[name][2:] for name in ("strides", "dilations")}
     return b.like(y.node, [x, b.reshape(weights, taps[1:])], b.shape, **window)
 
 
 @rule(op.BatchToSpaceND(_plain_conv(op.SpaceToBatchND(x, blocks, paddings)), shape, crops))
-def dilated_conv(b: Builder, y: Value, x: Value, weights: Value, blocks: Value, paddings: Value, shape: Value, crops: Value) -> Value:
+def dilated_conv(
+    b: Builder, y: Value, x: Value, weights: Value, blocks: Value, paddings: Value, shape: Value, crops: Value
+) -> Value:
     rates, attrs = known(blocks.ints, "the dilation"), y.node.attrs
     require(rates == shape.ints and len(rates) + 2 == len(attrs["strides"]) and attrs["padding"] == "VALID")
-    require({*attrs["strides"], *attrs["dilations"]} == {1} and paddings.shape == crops.shape and min(pads_of(crops)) >= 0)
+    require(
+        {*attrs["strides"], *attrs["dilations"]} == {1}
+        and paddings.shape == crops.shape
+        and min(pads_of(crops)) >= 0
+    )
     pads = (0, 0, *np.subtract(pads_of(paddings), pads_of(crops)).tolist(), 0, 0)
     return b.like(y.node, [x, weights], b.shape, dilations=(1, *rates, 1), **with_more_padding(y.node, pads))
 

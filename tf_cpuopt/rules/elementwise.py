@@ -69,7 +69,9 @@ class _Planner:
     def can_inline(self, producer: Node, user: Node) -> bool:
         if producer not in self._maps or not (user in self._maps or user in self.sums):
             return False
-        return producer.device == user.device and not is_broadcast_to(producer.output.shape, self.domain(user))
+        return producer.device == user.device and not is_broadcast_to(
+            producer.output.shape, self.domain(user)
+        )
 
     def key(self, node: Node) -> object:
         """Equal for the nodes that may share a pass, if their levels are equal too."""
@@ -79,7 +81,9 @@ class _Planner:
         def rises(producer: Node) -> bool:
             if not self.can_inline(producer, node):
                 return True
-            return producer in self.stored and (self.key(producer) != self.key(node) or self.cones[producer].cost > _LONGEST)
+            return producer in self.stored and (
+                self.key(producer) != self.key(node) or self.cones[producer].cost > _LONGEST
+            )
 
         steps = [self.levels.get(v.node, 0) + rises(v.node) for v in node.inputs]
         self.levels[node] = max([*steps, *(self.levels.get(c, 0) + 1 for c in node.controls)], default=0)
@@ -95,8 +99,14 @@ class _Planner:
                 reads[value] = None
         nodes[node] = None
         cone = self.cones[node] = _Cone(nodes, reads, sum(map(cost_of, nodes)))
-        dear = cone.cost > _LONGEST or (len(node.output.users) > 1 and (cone.cost > _WORTH_REPEATING or len(reads) > 2))
-        if dear or self.is_needed_outside(node) or any(self.key(user) != self.key(node) for user in node.output.users if user in self.sums):
+        dear = cone.cost > _LONGEST or (
+            len(node.output.users) > 1 and (cone.cost > _WORTH_REPEATING or len(reads) > 2)
+        )
+        if (
+            dear
+            or self.is_needed_outside(node)
+            or any(self.key(user) != self.key(node) for user in node.output.users if user in self.sums)
+        ):
             self.stored[node] = None
 
     def is_needed_outside(self, node: Node) -> bool:
@@ -132,7 +142,9 @@ def _emit(graph: Graph, nodes: list[Node], results: list[Node], planner: _Planne
     for node in nodes:
         if node in planner.sums:
             number = program.numbers[node.inputs[0]]
-            program.numbers[node.output] = number if number >= len(inputs) else program.line("float32", number)
+            program.numbers[node.output] = (
+                number if number >= len(inputs) else program.line("float32", number)
+            )
         else:
             program.add(node)
     b = Builder(graph, results[-1])
@@ -144,23 +156,37 @@ def _emit(graph: Graph, nodes: list[Node], results: list[Node], planner: _Planne
         Tout=tuple(node.output.dtype for node in results),
         program=tuple(program.lines),
         results=tuple(program.numbers[node.output] for node in results),
-        reductions=tuple(_reduction(node) if node in planner.sums else "" for node in results) if planner.sums.intersection(results) else (),
+        reductions=tuple(_reduction(node) if node in planner.sums else "" for node in results)
+        if planner.sums.intersection(results)
+        else (),
     )
     b.commit({node.output: value for node, value in zip(results, fused.outputs, strict=True)}, nodes)
     graph.fired["elementwise"] += 1
 
 
 def _reduction(node: Node) -> str:
-    return " ".join([node.attrs["reduction"] + (":keep" if node.attrs["keep_dims"] else ""), *map(str, node.attrs["axes"])])
+    return " ".join(
+        [
+            node.attrs["reduction"] + (":keep" if node.attrs["keep_dims"] else ""),
+            *map(str, node.attrs["axes"]),
+        ]
+    )
 
 
 def elementwise(graph: Graph) -> None:
     planner = _Planner(graph)
     passes = planner.passes()
-    members = [sorted({n: None for s in stored for n in planner.cones[s].nodes}, key=planner.position.__getitem__) for stored in passes]
+    members = [
+        sorted({n: None for s in stored for n in planner.cones[s].nodes}, key=planner.position.__getitem__)
+        for stored in passes
+    ]
     crossing = {value.node for nodes in members for value in outside_inputs(nodes)}
-    results = [[node for node in stored if node in crossing or planner.is_needed_outside(node)] for stored in passes]
+    results = [
+        [node for node in stored if node in crossing or planner.is_needed_outside(node)] for stored in passes
+    ]
     for nodes, outputs in zip(members, results, strict=True):
         alone = len(nodes) == 1 and nodes[0].op != "CpuoptEpilogue"
-        if not (alone and (nodes[0].is_ours or _is_small(nodes[0].output.shape))) and not planner.sums.issuperset(nodes):
+        if not (
+            alone and (nodes[0].is_ours or _is_small(nodes[0].output.shape))
+        ) and not planner.sums.issuperset(nodes):
             _emit(graph, nodes, outputs, planner)

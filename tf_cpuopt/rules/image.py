@@ -45,12 +45,17 @@ def repeat_pixels(b: Builder, x: Value, column: Value, multiples: Value) -> Valu
 def resize_by_repeating(b: Builder, x: Value) -> Value:
     before, after = known(static(known(x.shape)[1:3])), known(b.root.inputs[1].ints)
     # Only for these is TensorFlow's float arithmetic on positions exact.
-    factors = [next((f for f in (1, 2, 4, 8) if old * f == new > 0), 0) for old, new in zip(before, after, strict=False)]
+    factors = [
+        next((f for f in (1, 2, 4, 8) if old * f == new > 0), 0)
+        for old, new in zip(before, after, strict=False)
+    ]
     require(x.rank == 4 and len(after) == 2)
     return _assembled(b, [x], (1, *factors, 1))
 
 
-@rule(op.CpuoptAssemble(op.CpuoptAssemble(repeats=Name("inner")).named("image"), parts=1, repeats=Name("outer")))
+@rule(
+    op.CpuoptAssemble(op.CpuoptAssemble(repeats=Name("inner")).named("image"), parts=1, repeats=Name("outer"))
+)
 def merge_repeats(b: Builder, image: Value, inner: tuple[int, ...], outer: tuple[int, ...]) -> Value:
     repeats = [i * o for i, o in zip(inner or (1,) * len(outer), outer, strict=True)]
     return _assembled(b, image.node.inputs, repeats)

@@ -75,7 +75,9 @@ def _sunk(b: Builder, perm: tuple[int, ...], inputs: Sequence[Value], **changes:
     return b.transpose(b.like(b.root, inputs, permuted(b.shape, inverse(perm)), **changes), perm)
 
 
-_elementwise = one_of(*BROADCASTING, "Neg", "Abs", "Square", "Sqrt", "Rsqrt", "Reciprocal", "CpuoptElementwise")
+_elementwise = one_of(
+    *BROADCASTING, "Neg", "Abs", "Square", "Sqrt", "Rsqrt", "Reciprocal", "CpuoptElementwise"
+)
 
 
 @rule(_elementwise(_transposed) | _elementwise(ANY, _transposed))
@@ -107,7 +109,9 @@ def sink_through_concat(b: Builder, x: Value, perm: tuple[int, ...]) -> Value:
     *parts, axis = b.root.inputs
     position = known(axis.ints)[0]
     require(-len(perm) <= position < len(perm) and all(part.rank == len(perm) for part in parts))
-    return _sunk(b, perm, [*(_untransposed(b, part, perm) for part in parts), b.constant(perm[position], axis.dtype)])
+    return _sunk(
+        b, perm, [*(_untransposed(b, part, perm) for part in parts), b.constant(perm[position], axis.dtype)]
+    )
 
 
 @rule(op.CpuoptReduce(_transposed, axes=Name("axes")))

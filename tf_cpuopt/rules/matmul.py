@@ -19,10 +19,14 @@ perm, equation = names("perm", "equation")
 
 
 def matrices(transpose_left: bool, transpose_right: bool, batch: str = "") -> Equation:
-    return Equation(batch + ("km" if transpose_left else "mk"), batch + ("nk" if transpose_right else "kn"), batch + "mn")
+    return Equation(
+        batch + ("km" if transpose_left else "mk"), batch + ("nk" if transpose_right else "kn"), batch + "mn"
+    )
 
 
-def einsum(b: Builder, equation: Equation, left: Value, right: Value, args: Sequence[Value] = (), **attrs: Any) -> Value:
+def einsum(
+    b: Builder, equation: Equation, left: Value, right: Value, args: Sequence[Value] = (), **attrs: Any
+) -> Value:
     text = str(equation.with_ranks(left.rank, right.rank))
     return b.op("CpuoptEinsum", [left, right, *args], b.shape, equation=text, num_args=len(args), **attrs)
 
@@ -44,7 +48,10 @@ def contraction(b: Builder, left: Value, right: Value, equation: str) -> Value:
     parsed = Equation.parse(equation)
     require(parsed.is_contraction() and parsed.summed(), "the equation is not a contraction")
     require(not any(label.isdigit() for label in equation))
-    require(parsed.with_ranks(left.rank, right.rank).column_axes(), "the result's last axis is not one operand's alone")
+    require(
+        parsed.with_ranks(left.rank, right.rank).column_axes(),
+        "the result's last axis is not one operand's alone",
+    )
     return einsum(b, parsed, left, right)
 
 
@@ -57,7 +64,9 @@ _transposed = op.CpuoptTranspose(x, perm=perm).shared().named("transposed")
 
 
 @rule(op.CpuoptEinsum(_transposed, equation=equation) | op.CpuoptEinsum(ANY, _transposed, equation=equation))
-def einsum_of_transpose(b: Builder, transposed: Value, x: Value, perm: tuple[int, ...], equation: str) -> Value:
+def einsum_of_transpose(
+    b: Builder, transposed: Value, x: Value, perm: tuple[int, ...], equation: str
+) -> Value:
     terms, inputs = list(_explicit(equation)), list(b.root.inputs)
     side = inputs.index(transposed)
     require(len(terms[side]) == len(perm))
@@ -66,7 +75,9 @@ def einsum_of_transpose(b: Builder, transposed: Value, x: Value, perm: tuple[int
 
 
 @rule(op.CpuoptTranspose(op.CpuoptEinsum(left, right, equation=equation, fused_ops=()).named("y"), perm=perm))
-def transpose_of_einsum(b: Builder, y: Value, left: Value, right: Value, perm: tuple[int, ...], equation: str) -> Value:
+def transpose_of_einsum(
+    b: Builder, y: Value, left: Value, right: Value, perm: tuple[int, ...], equation: str
+) -> Value:
     before = _explicit(equation)
     require(len(perm) == len(before.output) and perm[-1] == len(perm) - 1 and not is_weight(right))
     after = before._replace(output=reordered(before.output, perm))
@@ -86,7 +97,9 @@ _flattened = op.Reshape(x).shared().named("flat")
 def tensordot(b: Builder, y: Value, flat: Value, x: Value, right: Value, equation: str) -> Value:
     """A matmul of flattened rows whose result gets their shape back."""
     matrix, rows = _explicit(equation), known(x.shape)[:-1]
-    require(len(matrix.left) == len(matrix.output) == 2 and matrix.left[0] == matrix.output[0] not in matrix.right)
+    require(
+        len(matrix.left) == len(matrix.output) == 2 and matrix.left[0] == matrix.output[0] not in matrix.right
+    )
     require(rows and known(flat.shape)[1:] == known(x.shape)[-1:] and known(b.shape)[: len(rows)] == rows)
     require(product(known(b.shape)[len(rows) :]) == known(y.shape)[-1])
     labels = matrix.unused_letters(len(rows))
@@ -101,20 +114,36 @@ def split_columns(b: Builder, y: Value, left: Value, right: Value, equation: str
     before, shape = _explicit(equation), known(y.shape)
     rows: Shape = shape[:-1]
     heads, weights = known(static(known(b.shape)[len(rows) :])), known(static(right.shape))
-    require(len(heads) > 1 and known(b.shape)[: len(rows)] == rows and shape[-1:] == (product(heads),) == weights[-1:])
+    require(
+        len(heads) > 1
+        and known(b.shape)[: len(rows)] == rows
+        and shape[-1:] == (product(heads),) == weights[-1:]
+    )
     require(before.column_axes() == 1 and before.right[-1] == before.output[-1] and is_weight(right))
     require("FusedBatchNorm" not in y.node.attrs["fused_ops"])
     operands = _only_per_column(y)
     require(all(v.rank == 0 or without_leading_ones(known(v.shape)) == shape[-1:] for v in operands))
     labels = before.unused_letters(len(heads))
     after = Equation(before.left, before.right[:-1] + labels, before.output[:-1] + labels)
-    inputs = [left, b.reshape(right, weights[:-1] + heads), *(b.reshape(v, heads) if v.rank else v for v in operands)]
+    inputs = [
+        left,
+        b.reshape(right, weights[:-1] + heads),
+        *(b.reshape(v, heads) if v.rank else v for v in operands),
+    ]
     fused_ops = tuple("Add" if name == "BiasAdd" else name for name in y.node.attrs["fused_ops"])
     return b.like(y.node, inputs, b.shape, equation=str(after), fused_ops=fused_ops)
 
 
-@rule(op.CpuoptReduce(op.CpuoptEinsum(left, right, equation=equation, fused_ops=()).named("y"), reduction="Sum", axes=Name("axes")))
-def sum_of_einsum(b: Builder, y: Value, left: Value, right: Value, equation: str, axes: tuple[int, ...]) -> Value:
+@rule(
+    op.CpuoptReduce(
+        op.CpuoptEinsum(left, right, equation=equation, fused_ops=()).named("y"),
+        reduction="Sum",
+        axes=Name("axes"),
+    )
+)
+def sum_of_einsum(
+    b: Builder, y: Value, left: Value, right: Value, equation: str, axes: tuple[int, ...]
+) -> Value:
     """The gradient of a weight that a batch of matrices shares."""
     before = _explicit(equation)
     require(all(0 <= axis < len(before.output) - 1 for axis in axes))

@@ -17,7 +17,9 @@ def _sources(value: Value, of_inputs: list[_Sources]) -> _Sources:
     inherited = {size: source for sources in of_inputs[::-1] for size, source in sources.items()}
     if node.op in CONTROL_FLOW or not node.is_pure or node.controls:
         inherited = {}
-    found: _Sources = {size: inherited.get(size, value) for size in value.shape or () if isinstance(size, Unknown)}
+    found: _Sources = {
+        size: inherited.get(size, value) for size in value.shape or () if isinstance(size, Unknown)
+    }
     if node.op in CONTROL_FLOW or any(0 in sources for sources in of_inputs):
         found[0] = inherited.get(0, value)
     return found
@@ -31,7 +33,9 @@ def _measure(b: Builder, sizes: Shape, sources: list[Value], dtype: int) -> Valu
     if sources[0].shape == sizes and len(sources) == 1:
         return parts[0]
     listed = [size for part in (*parts, fixed) for size in known(part.content)]
-    joined = b.op("ConcatV2", [*parts, fixed, b.constant(0)], (len(listed),), dtype, T=dtype, N=len(parts) + 1)
+    joined = b.op(
+        "ConcatV2", [*parts, fixed, b.constant(0)], (len(listed),), dtype, T=dtype, N=len(parts) + 1
+    )
     return b.gather(joined, [listed.index(size) for size in sizes])
 
 
@@ -46,7 +50,9 @@ def shapes_from_inputs(graph: Graph) -> None:
             shapes.append((node, list(dict.fromkeys(of_inputs[0].values()))))
     for node, values in shapes:
         (subject,) = node.inputs
-        usable = all(v is not subject and v.node in graph.nodes and (v.rank or 0) in range(1, 9) for v in values)
+        usable = all(
+            v is not subject and v.node in graph.nodes and (v.rank or 0) in range(1, 9) for v in values
+        )
         if not usable or node not in graph.nodes or (not values and (graph.has_loops or node.controls)):
             continue
         b = Builder(graph, node)

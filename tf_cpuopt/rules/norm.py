@@ -93,14 +93,18 @@ def rms_norm(b: Builder, x: Value, axes: tuple[int, ...], epsilon: float) -> Val
 
 _rows = op.Reshape(x).shared().named("rows")
 _ones, _zeros = op.Fill(ANY, 1).shared(), op.Fill(ANY, 0).shared()
-_each_row = FUSED_BATCH_NORM(_rows, _ones, _zeros, is_training=True, data_format="NCHW", epsilon=Name("epsilon"))
+_each_row = FUSED_BATCH_NORM(
+    _rows, _ones, _zeros, is_training=True, data_format="NCHW", epsilon=Name("epsilon")
+)
 
 
 @rule(op.Reshape(_each_row))
 def layer_norm_as_batch_norm(b: Builder, x: Value, rows: Value, epsilon: float) -> Value:
     """tf-keras makes each row a channel of a one-image batch."""
     shape = known(x.shape)
-    cuts = [cut for cut in range(len(shape)) if rows.shape == (1, product(shape[:cut]), product(shape[cut:]), 1)]
+    cuts = [
+        cut for cut in range(len(shape)) if rows.shape == (1, product(shape[:cut]), product(shape[cut:]), 1)
+    ]
     require(cuts and b.shape == shape)
     return _layer_norm(b, x, tuple(range(cuts[-1], len(shape))), epsilon)
 

@@ -22,20 +22,26 @@ def _attrs(node: Node) -> dict[str, Any]:
         attrs["ksize"], attrs["strides"] = (known(value.ints, "the window") for value in node.inputs[-2:])
     window = window_of(attrs)
     pads = window.get("explicit_paddings", ())
-    require(all(pad < window["ksize"][i // 2] for i, pad in enumerate(pads)), "a window could lie in the padding")
+    require(
+        all(pad < window["ksize"][i // 2] for i, pad in enumerate(pads)), "a window could lie in the padding"
+    )
     return window | {"reduction": "Max" if "Max" in node.op else "Mean"}
 
 
 @rule(one_of(*stock_or_eager("MaxPool", "MaxPool3D", "AvgPool", "AvgPool3D"), "MaxPoolV2")(x))
 def pool(b: Builder, x: Value) -> Value:
     attrs = _attrs(b.root)
-    return in_channels_last(b, b.root.attrs["data_format"], x, lambda image: b.op("CpuoptPool", [image], b.shape, **attrs))
+    return in_channels_last(
+        b, b.root.attrs["data_format"], x, lambda image: b.op("CpuoptPool", [image], b.shape, **attrs)
+    )
 
 
 def _gradient(b: Builder, gradient: Value, shape: Value, images: list[Value]) -> Value:
     attrs = _attrs(b.root) | {"images": len(images), "Tshape": shape.dtype}
     layout = b.root.attrs["data_format"]
-    return in_channels_last(b, layout, gradient, lambda g: b.op("CpuoptPoolGrad", [g, shape, *images], b.shape, **attrs))
+    return in_channels_last(
+        b, layout, gradient, lambda g: b.op("CpuoptPoolGrad", [g, shape, *images], b.shape, **attrs)
+    )
 
 
 @rule(one_of("AvgPoolGrad", "AvgPool3DGrad")(shape, gradient))

@@ -12,7 +12,9 @@ from tf_cpuopt.rules import epilogue
 _REAL = {FLOAT, tf.float64.as_datatype_enum}
 _NUMBERS = _REAL | {INT32, INT64}
 _ALL = _NUMBERS | {BOOL}
-_SAME_NAME = "Add Sub Mul Maximum Minimum SquaredDifference Square Neg Abs Less LessEqual Greater GreaterEqual"
+_SAME_NAME = (
+    "Add Sub Mul Maximum Minimum SquaredDifference Square Neg Abs Less LessEqual Greater GreaterEqual"
+)
 
 # A stock op's name in a program, and the types that its last input may have.
 OPERATIONS: dict[str, tuple[str, set[int]]] = {
@@ -32,9 +34,15 @@ def is_elementwise(node: Node) -> bool:
     if node.foreign:
         return False
     if node.op == "CpuoptElementwise":
-        return len(node.outputs) == 1 and not node.attrs["reductions"] and node.attrs["results"] == (len(node.inputs) + len(node.attrs["program"]) - 1,)
+        return (
+            len(node.outputs) == 1
+            and not node.attrs["reductions"]
+            and node.attrs["results"] == (len(node.inputs) + len(node.attrs["program"]) - 1,)
+        )
     if node.op == "CpuoptEpilogue":
-        return all(name not in ("FusedBatchNorm", "BiasAdd") for name in node.attrs["fused_ops"]) and bool(node.attrs["fused_ops"])
+        return all(name not in ("FusedBatchNorm", "BiasAdd") for name in node.attrs["fused_ops"]) and bool(
+            node.attrs["fused_ops"]
+        )
     if node.op == "BiasAdd":  # it does not broadcast, so its shapes must be known to fit
         shape = node.inputs[0].shape or ()
         fits = len(shape) >= 2 and node.attrs["data_format"] == "NHWC" and node.inputs[1].shape == shape[-1:]
@@ -65,7 +73,9 @@ class Program:
     def add_steps(self, node: Node, number: int) -> None:
         """The epilogue of `node`, applied to the value `number`."""
         for name, operands in epilogue.steps(node):
-            operation = {"LeakyRelu": f"LeakyRelu:{node.attrs['leakyrelu_alpha']!r}", "BiasAdd": "Add"}.get(name, name)
+            operation = {"LeakyRelu": f"LeakyRelu:{node.attrs['leakyrelu_alpha']!r}", "BiasAdd": "Add"}.get(
+                name, name
+            )
             number = self.line(operation, number, *(self.numbers[value] for value in operands))
         self.numbers[node.output] = number
 

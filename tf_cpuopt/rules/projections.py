@@ -14,7 +14,11 @@ def _is_projection(node: Node) -> bool:
     if node.op != "CpuoptEinsum" or node.foreign or node.attrs["algorithm"]:
         return False
     wide = node.output.shape is not None and node.output.shape[-1:] != (1,)
-    return wide and set(node.attrs["fused_ops"]) <= {"BiasAdd", "Add", "Mul"} and all(map(is_weight, node.inputs[1:]))
+    return (
+        wide
+        and set(node.attrs["fused_ops"]) <= {"BiasAdd", "Add", "Mul"}
+        and all(map(is_weight, node.inputs[1:]))
+    )
 
 
 def _independent(group: list[Node]) -> bool:

@@ -18,7 +18,9 @@ def reduction(b: Builder, x: Value, axes: Value) -> Value:
         require(all(-x.rank <= axis < x.rank for axis in listed), "an axis is out of range")
         listed = tuple(sorted(axis % x.rank for axis in listed))
     require(len(set(listed)) == len(listed), "an axis is listed twice")
-    return b.op("CpuoptReduce", [x], b.shape, reduction=b.root.op, axes=listed, keep_dims=b.root.attrs["keep_dims"])
+    return b.op(
+        "CpuoptReduce", [x], b.shape, reduction=b.root.op, axes=listed, keep_dims=b.root.attrs["keep_dims"]
+    )
 
 
 @rule(one_of("Softmax", "_MklSoftmax")(x))

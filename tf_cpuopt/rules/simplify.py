@@ -46,7 +46,9 @@ _mask = op.LogicalAnd(_all_true, _first) | op.LogicalAnd(op.LogicalAnd(_all_true
 
 
 @rule(op.SelectV2(_mask, x, y))
-def mask_without_fill(b: Builder, filled: Value, x: Value, y: Value, first: Value, second: Value | None = None) -> Value:
+def mask_without_fill(
+    b: Builder, filled: Value, x: Value, y: Value, first: Value, second: Value | None = None
+) -> Value:
     """Keras stretches attention masks to the shape of the scores, which the selection does by itself."""
     require(x.shape is not None and filled.shape == x.shape)
     mask = b.op("LogicalAnd", [first, second], None, BOOL) if second else first

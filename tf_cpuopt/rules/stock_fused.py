@@ -42,7 +42,9 @@ def stock_fused_batch_matmul(b: Builder, x: Value, weights: Value) -> Value:
     return matmul.einsum(b, equation, x, weights, b.root.inputs[2:], **_epilogue(b.root))
 
 
-@rule(one_of("_FusedConv2D", "_FusedConv3D", "_FusedDepthwiseConv2dNative", "_MklNativeFusedConv2D")(x, weights))
+@rule(
+    one_of("_FusedConv2D", "_FusedConv3D", "_FusedDepthwiseConv2dNative", "_MklNativeFusedConv2D")(x, weights)
+)
 def stock_fused_conv(b: Builder, x: Value, weights: Value) -> Value:
     args, attrs = b.root.inputs[2:], _epilogue(b.root)
     require(b.root.attrs.get("filter_format", "HWIO") == "HWIO")

@@ -60,7 +60,9 @@ def _gradient(graph: Graph, node: Node) -> None:
     slope = f("RealDiv", f("Mul", d_scale, inverse_deviation), count)
     free = f("Sub", f("Sub", dy, f("RealDiv", d_offset, count)), f("Mul", centered, slope))
     dx = f.restored(f("Mul", free, f("Mul", scale, inverse_deviation)))
-    f.b.commit({old: new for old, new in zip(node.outputs, (dx, d_scale, d_offset), strict=False) if old.users})
+    f.b.commit(
+        {old: new for old, new in zip(node.outputs, (dx, d_scale, d_offset), strict=False) if old.users}
+    )
 
 
 def _forward(graph: Graph, node: Node) -> None:
@@ -72,9 +74,18 @@ def _forward(graph: Graph, node: Node) -> None:
     gradients = list(dict.fromkeys(user for value in node.outputs[3:] for user in value.users))
     for user in gradients:
         require(user.op.startswith("FusedBatchNormGrad") and user.attrs["is_training"] and not user.foreign)
-        require(user.inputs[1:5] == [x, scale, *node.outputs[3:5]] or (user.inputs[1] is x and user.inputs[3:5] == node.outputs[3:5] and user.inputs[2].shape == f.channels))
+        require(
+            user.inputs[1:5] == [x, scale, *node.outputs[3:5]]
+            or (
+                user.inputs[1] is x
+                and user.inputs[3:5] == node.outputs[3:5]
+                and user.inputs[2].shape == f.channels
+            )
+        )
         require(user.inputs[0].shape == x.shape and user.attrs["data_format"] == node.attrs["data_format"])
-        require(not any(value.users for value in user.outputs[3:]) and any(value.users for value in user.outputs))
+        require(
+            not any(value.users for value in user.outputs[3:]) and any(value.users for value in user.outputs)
+        )
     for value in node.outputs[1:5]:
         value.shape = f.channels
     for user in gradients:
@@ -87,13 +98,21 @@ def _forward(graph: Graph, node: Node) -> None:
     y = f.restored(f("AddV2", f("Mul", centered, multiplier), offset))
     running = [mean, f("Mul", variance, f("RealDiv", count, f("Maximum", f("Sub", count, 1), 1)))]
     if factor != 1:
-        running = [f("AddV2", f("Mul", old, 1 - factor), f("Mul", new, factor)) for old, new in zip((old_mean, old_variance), running, strict=True)]
-    f.b.commit({old: new for old, new in zip(node.outputs, (y, *running, mean, variance), strict=False) if old.users})
+        running = [
+            f("AddV2", f("Mul", old, 1 - factor), f("Mul", new, factor))
+            for old, new in zip((old_mean, old_variance), running, strict=True)
+        ]
+    f.b.commit(
+        {old: new for old, new in zip(node.outputs, (y, *running, mean, variance), strict=False) if old.users}
+    )
     graph.fired["training_batch_norm"] += 1
 
 
 def training_batch_norm(graph: Graph) -> None:
     for node in graph.in_order():
-        if node.op in ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3") and node.attrs["is_training"]:
+        if (
+            node.op in ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
+            and node.attrs["is_training"]
+        ):
             with contextlib.suppress(Declined):
                 _forward(graph, node)

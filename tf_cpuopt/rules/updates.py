@@ -23,7 +23,9 @@ def _shape(node: Node) -> Shape | None:
 def _is_own_shape(node: Node) -> bool:
     """Whether an assignment is known to keep its variable's shape, which only a read of it shows."""
     reads = (user for user in node.inputs[0].users if user.op == "ReadVariableOp")
-    return node.op != "AssignVariableOp" or any(read.output.shape == _shape(node) and read in node.controls for read in reads)
+    return node.op != "AssignVariableOp" or any(
+        read.output.shape == _shape(node) and read in node.controls for read in reads
+    )
 
 
 def _step_ending_in(last: Node, position: dict[Node, int], tails: set[Node]) -> list[Node]:
@@ -33,7 +35,12 @@ def _step_ending_in(last: Node, position: dict[Node, int], tails: set[Node]) -> 
     heapq.heapify(pending)
     while pending and len(members) < 64:
         *_, node = heapq.heappop(pending)
-        if node in members or node.foreign or node.device != last.device or not (_is_access(node) or is_elementwise(node)):
+        if (
+            node in members
+            or node.foreign
+            or node.device != last.device
+            or not (_is_access(node) or is_elementwise(node))
+        ):
             continue
         needed = any(user not in members for value in node.outputs for user in value.users)
         awaited = any(follower not in members and follower not in tails for follower in node.followers)
@@ -57,7 +64,9 @@ def _join(graph: Graph, step: list[Node]) -> None:
         elif node.op == "ReadVariableOp":
             program.numbers[node.output] = state.get(handle, program.numbers[handle])
         elif operation := ASSIGNMENTS[node.op]:
-            state[handle] = program.line(operation, state.get(handle, program.numbers[handle]), program.numbers[node.inputs[1]])
+            state[handle] = program.line(
+                operation, state.get(handle, program.numbers[handle]), program.numbers[node.inputs[1]]
+            )
         else:
             state[handle] = program.line("float32", program.numbers[node.inputs[1]])
     # The variables are written last, when nothing reads their old values any more.
@@ -102,5 +111,7 @@ def updates(graph: Graph) -> None:
             if static(_shape(last)) in (None, ()) or not _is_own_shape(last):
                 continue
             step = _step_ending_in(last, position, tails)
-            if any(map(is_elementwise, step)) and all(gates[node] == gates[last] for node in step if _is_access(node)):
+            if any(map(is_elementwise, step)) and all(
+                gates[node] == gates[last] for node in step if _is_access(node)
+            ):
                 _join(graph, step)

@@ -51,13 +51,19 @@ def constant_weights(graph: Graph) -> None:
             return node in folded
         handle = _source(node.inputs[0])
         while handle.node.op == "Merge":  # carried around a loop
-            handle = _source(next((v for v in handle.node.inputs if v.node.op != "NextIteration"), handle.node.inputs[0]))
+            handle = _source(
+                next((v for v in handle.node.inputs if v.node.op != "NextIteration"), handle.node.inputs[0])
+            )
         return is_only_read(handle)
 
     for node in graph.in_order():
         if node.is_constant or (node.is_pure and node.inputs and all(v.node in folded for v in node.inputs)):
             folded.add(node)
-        if not node.is_ours or node.foreign or "fused_ops" not in node.attrs and node.op != "CpuoptProjections":
+        if (
+            not node.is_ours
+            or node.foreign
+            or ("fused_ops" not in node.attrs and node.op != "CpuoptProjections")
+        ):
             continue
         constant = tuple(index for index, value in enumerate(node.inputs) if is_constant(value))
         reads.update(_source(node.inputs[index]).node for index in constant)
@@ -66,7 +72,11 @@ def constant_weights(graph: Graph) -> None:
         elif constant != node.attrs["constant_inputs"] and len(node.outputs) == 1:
             b = Builder(graph, node)
             b.commit({node.output: b.like(node, node.inputs, b.shape, constant_inputs=constant)})
-    for read in (node for node in reads if node.op == "ReadVariableOp" and not node.foreign and node.output.dtype == FLOAT):
+    for read in (
+        node
+        for node in reads
+        if node.op == "ReadVariableOp" and not node.foreign and node.output.dtype == FLOAT
+    ):
         read.op, read.attrs, read.source = "CpuoptReadWeight", {}, None
         for successor in read.successors():
             successor.rewired = True

@@ -72,7 +72,9 @@ def _peak_memory_mib() -> int:
     return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) // 1024
 
 
-def race(contenders: Mapping[str, Contender], rounds: int = 5, seconds: float = 0.4, concurrency: int = 1) -> dict[str, Timing]:
+def race(
+    contenders: Mapping[str, Contender], rounds: int = 5, seconds: float = 0.4, concurrency: int = 1
+) -> dict[str, Timing]:
     with contextlib.ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         workers = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in contenders}
@@ -103,7 +105,10 @@ def saved_model(path: Path, signature: str, inputs: Mapping[str, np.ndarray], im
     if not imported:
         tf_cpuopt.disable()
     model = tf.saved_model.load(str(path))
-    function, tensors = model.signatures[signature], {name: tf.constant(value) for name, value in inputs.items()}
+    function, tensors = (
+        model.signatures[signature],
+        {name: tf.constant(value) for name, value in inputs.items()},
+    )
     return lambda keep_alive=model: {name: value.numpy() for name, value in function(**tensors).items()}  # type: ignore[misc]
 
 
@@ -112,8 +117,22 @@ def loaded(path: Path, signature: str, inputs: Mapping[str, np.ndarray]) -> Step
     return functools.partial(model, *model.signature.bind((), inputs))
 
 
+def contenders(*arguments: Any) -> dict[str, Contender]:
+    """For a path, a signature and its inputs."""
+    return {
+        "stock": functools.partial(saved_model, *arguments, imported=False),
+        "import": functools.partial(saved_model, *arguments, imported=True),
+        "load": functools.partial(loaded, *arguments),
+    }
+
+
 def bench(
-    path: source.PathLike, signature: str = "serving_default", inputs: Mapping[str, Any] | None = None, batch: int = 1, size: int = 32, **options: Any
+    path: source.PathLike,
+    signature: str = "serving_default",
+    inputs: Mapping[str, Any] | None = None,
+    batch: int = 1,
+    size: int = 32,
+    **options: Any,
 ) -> dict[str, Timing]:
     """Stock TensorFlow, the same program after the import, and `load`. `options` are those of `race`."""
     with source.as_saved_model(path) as directory:
@@ -122,20 +141,37 @@ def bench(
             raise ValueError(f"{path} is optimized, so stock TensorFlow cannot run it; give its source")
         ports = Signature(graph, signature)
         arrays = ports.bind((), inputs or ports.sample(batch, size))
-        arguments = directory, signature, {port.name: array for port, array in zip(ports.inputs, arrays, strict=True)}
-        contenders: dict[str, Contender] = {
-            "stock": functools.partial(saved_model, *arguments, imported=False),
-            "import": functools.partial(saved_model, *arguments, imported=True),
-            "load": functools.partial(loaded, *arguments),
-        }
-        return race(contenders, **options)
+        return race(
+            contenders(
+                directory, signature, dict(zip((port.name for port in ports.inputs), arrays, strict=True))
+            ),
+            **options,
+        )
 
 
 def as_table(timings: Mapping[str, Timing]) -> str:
-    header = ["", "Speed-up", "p50 ms", "p90 ms", "p99 ms", "Calls/s", "First call ms", "Peak MiB", "Largest difference"]
+    header = [
+        "",
+        "Speed-up",
+        "p50 ms",
+        "p90 ms",
+        "p99 ms",
+        "Calls/s",
+        "First call ms",
+        "Peak MiB",
+        "Largest difference",
+    ]
     baseline = next(iter(timings.values())).p50_ms
     rows = [
-        [name, f"{baseline / t.p50_ms:.2f}x", *(f"{ms:.3f}" for ms in (t.p50_ms, t.p90_ms, t.p99_ms)), f"{t.calls_per_second:.1f}", f"{t.first_call_ms:.0f}", str(t.peak_memory_mib), f"{t.difference:.1e}"]
+        [
+            name,
+            f"{baseline / t.p50_ms:.2f}x",
+            *(f"{ms:.3f}" for ms in (t.p50_ms, t.p90_ms, t.p99_ms)),
+            f"{t.calls_per_second:.1f}",
+            f"{t.first_call_ms:.0f}",
+            str(t.peak_memory_mib),
+            f"{t.difference:.1e}",
+        ]
         for name, t in timings.items()
     ]
     return table(header, rows)

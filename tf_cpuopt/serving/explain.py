@@ -24,7 +24,21 @@ from tf_cpuopt.serving.report import Report, Row
 from tf_cpuopt.serving.signature import Signature
 
 # These compute nothing.
-_PLUMBING = {"_Arg", "_Retval", "Const", "Placeholder", "NoOp", "ReadVariableOp", "CpuoptReadWeight", "IdentityN", "Shape"} | VIEWS | CONTROL_FLOW
+_PLUMBING = (
+    {
+        "_Arg",
+        "_Retval",
+        "Const",
+        "Placeholder",
+        "NoOp",
+        "ReadVariableOp",
+        "CpuoptReadWeight",
+        "IdentityN",
+        "Shape",
+    }
+    | VIEWS
+    | CONTROL_FLOW
+)
 _CALL_SCOPE = re.compile(r"(Stateful)?PartitionedCall(_\d+)?|cpuopt_\d+")
 
 
@@ -37,20 +51,38 @@ def _keras_call(model: Any, inputs: Sequence[Any]) -> tuple[Callable[..., Any], 
     return lambda *values: model(values[0] if len(values) == 1 else list(values), training=False), inputs
 
 
-def _signature_call(path: source.PathLike, name: str, inputs: Sequence[Any]) -> tuple[Callable[..., Any], Sequence[Any]]:
+def _signature_call(
+    path: source.PathLike, name: str, inputs: Sequence[Any]
+) -> tuple[Callable[..., Any], Sequence[Any]]:
     with source.as_saved_model(path) as directory:
         signature = Signature(source.serving_graph(source.read(directory)), name)
         model = tf.saved_model.load(str(directory))
     names = [port.name for port in signature.inputs]
-    arguments = signature.bind(inputs, {}) if inputs else [tf.TensorSpec(port.shape, tf.as_dtype(port.dtype)) for port in signature.inputs]
+    arguments = (
+        signature.bind(inputs, {})
+        if inputs
+        else [tf.TensorSpec(port.shape, tf.as_dtype(port.dtype)) for port in signature.inputs]
+    )
     return lambda *values: model.signatures[name](**dict(zip(names, values, strict=True))), arguments
 
 
-def _layer(node: Node) -> str:
-    """The scope of the node that does the most work, without TensorFlow's own scopes."""
-    heaviest = max(node.covers or [node], key=lambda n: bool(re.search("Conv|MatMul|Einsum|Pool", n.op)))
-    *scopes, last = (part for part in heaviest.name.split("/") if not _CALL_SCOPE.fullmatch(part) or "/" not in heaviest.name)
-    return "/".join(scopes) or last
+def _scopes(node: Node) -> list[str]:
+    *scopes, name = node.name.split("/")
+    return [scope for scope in scopes if not _CALL_SCOPE.fullmatch(scope)] or [name]
+
+
+def _layers(node: Node) -> tuple[str, list[str]]:
+    """A label such as "model/{conv, norm}", and the names of the layers in it."""
+    paths = [_scopes(covered) for covered in node.covers if _computes(covered)] or [_scopes(node)]
+    common = os.path.commonprefix(paths)
+    names = list(dict.fromkeys(path[len(common)] for path in paths if len(path) > len(common)))
+    if len(names) < 2:
+        return "/".join(common), ["/".join(common)]
+    return "/".join([*common, f"{{{', '.join(names)}}}"]), ["/".join([*common, name]) for name in names]
+
+
+def _computes(node: Node) -> bool:
+    return node.op not in _PLUMBING and not (node.outputs and node.output.content is not None)
 
 
 def _planned_algorithm(node: Node) -> str:
@@ -67,7 +99,11 @@ def _planned_algorithm(node: Node) -> str:
         return "chosen at run time"
     known = [[size if isinstance(size, int) else 1 for size in shape or ()] for shape in shapes]
     try:
-        return str(native.candidates(node.op, node.attrs, known, [value.dtype for value in node.inputs])["descriptions"][0])
+        return str(
+            native.candidates(node.op, node.attrs, known, [value.dtype for value in node.inputs])[
+                "descriptions"
+            ][0]
+        )
     except ValueError:
         return "chosen at run time"
 
@@ -80,25 +116,47 @@ def _reason(graph: Graph, node: Node) -> str:
         return "control flow; its body is listed separately"
     if node in graph.reasons:
         return graph.reasons[node]
+    if node.op in WORTH_A_LOOK and all(value.dtype != FLOAT for value in node.inputs):
+        return "its inputs are not float32"
     if node.op in WORTH_A_LOOK:
-        return "too small to gain, or of a type or form that has no kernel"
+        return "too small to gain, or of a form that has no kernel"
     return "no kernel for this op"
 
 
 def _rows(graph: Graph, times: Mapping[str, NodeTime]) -> Iterator[Row]:
-    for node in graph.in_order():
+    for node in filter(_computes, graph.in_order()):
         measured = times.get(node.name)
         milliseconds = measured.seconds * 1e3 if measured else 0.0 if times else None
-        if node.op in _PLUMBING or (node.outputs and node.output.content is not None):
-            continue
+        label, layers = _layers(node)
         if node.is_ours:
-            counts = Counter(covered.op for covered in node.covers if covered.op not in _PLUMBING)
-            algorithm = measured.details["algorithm"] if measured and measured.details else _planned_algorithm(node)
-            layers = list(dict.fromkeys(_layer(n) for n in node.covers if n.op not in _PLUMBING))
-            yield Row(_layer(node), node.op, "tf_cpuopt", dict(counts), layers, algorithm, native.configuration["isa"], "", milliseconds)
+            counts = Counter(covered.op for covered in node.covers if _computes(covered))
+            algorithm = (
+                measured.details["algorithm"] if measured and measured.details else _planned_algorithm(node)
+            )
+            yield Row(
+                label,
+                node.op,
+                "tf_cpuopt",
+                dict(counts),
+                layers,
+                algorithm,
+                native.configuration["isa"],
+                "",
+                milliseconds,
+            )
         else:
             reason = _reason(graph, node)
-            yield Row(_layer(node), node.op, "XLA" if "XLA" in reason else "TensorFlow", {}, [], "", "", reason, milliseconds)
+            yield Row(
+                label,
+                node.op,
+                "XLA" if "XLA" in reason else "TensorFlow",
+                {},
+                [],
+                "",
+                "",
+                reason,
+                milliseconds,
+            )
 
 
 def _median_ms(calls: Sequence[Callable[[], object]]) -> list[float]:
@@ -132,8 +190,12 @@ def explain(subject: Any, *example_inputs: Any, signature: str = "serving_defaul
         return tf.function(lambda *values: function(*values)).get_concrete_function(*inputs)
 
     concrete = trace()
-    library = function_pb2.FunctionDefLibrary(function=[*concrete.graph.as_graph_def().library.function, concrete.function_def])
-    specs = {id(variable.handle): tf.TensorSpec(variable.shape, variable.dtype) for variable in concrete.variables}
+    library = function_pb2.FunctionDefLibrary(
+        function=[*concrete.graph.as_graph_def().library.function, concrete.function_def]
+    )
+    specs = {
+        id(variable.handle): tf.TensorSpec(variable.shape, variable.dtype) for variable in concrete.variables
+    }
     captured = enumerate(concrete.captured_inputs, start=len(concrete.inputs) - len(concrete.captured_inputs))
     variables = {index: specs[id(handle)] for index, handle in captured if id(handle) in specs}
     _, graphs = rewrite_function(library, concrete.function_def.signature.name, variables, {})
@@ -149,4 +211,9 @@ def explain(subject: Any, *example_inputs: Any, signature: str = "serving_defaul
     by_op: Counter[str] = Counter()
     for timed in profile(lambda: stock(*inputs)).values():
         by_op[timed.op] += timed.seconds * 1e3  # type: ignore[assignment]
-    return Report([row for graph in graphs[::-1] for row in _rows(graph, times)], before, after, dict(by_op.most_common()))
+    return Report(
+        [row for graph in graphs[::-1] for row in _rows(graph, times)],
+        before,
+        after,
+        dict(by_op.most_common()),
+    )

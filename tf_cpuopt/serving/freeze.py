@@ -16,7 +16,7 @@ from tf_cpuopt.graph.ir import Graph
 from tf_cpuopt.rewrite.builder import Builder
 from tf_cpuopt.rules.simplify import identities
 from tf_cpuopt.serving import source
-from tf_cpuopt.serving.signature import call_node
+from tf_cpuopt.serving.signature import ARGUMENT_ORDER, argument_order, call_node
 
 _List = attr_value_pb2.AttrValue.ListValue
 
@@ -42,7 +42,10 @@ def _freeze(graph: Graph, values: Mapping[int, np.ndarray]) -> None:
 
 
 def rewrite_function(
-    library: function_pb2.FunctionDefLibrary, name: str, variables: Mapping[int, tf.TensorSpec], frozen: Mapping[int, np.ndarray]
+    library: function_pb2.FunctionDefLibrary,
+    name: str,
+    variables: Mapping[int, tf.TensorSpec],
+    frozen: Mapping[int, np.ndarray],
 ) -> tuple[function_pb2.FunctionDefLibrary, list[Graph]]:
     """Returns the function, last, after all that it calls; and the graphs as the remapper left them.
 
@@ -61,7 +64,9 @@ def rewrite_function(
         graphs.append(graph)
 
     data = library.SerializeToString()
-    answer = native.ask("rewrite_function", hook.callback_for(remap), data, ctypes.c_size_t(len(data)), name.encode())
+    answer = native.ask(
+        "rewrite_function", hook.callback_for(remap), data, ctypes.c_size_t(len(data)), name.encode()
+    )
     return function_pb2.FunctionDefLibrary.FromString(answer["library"].string_val[0]), graphs
 
 
@@ -73,9 +78,13 @@ class Freezer:
         self._functions = {function.signature.name: function for function in graph.graph_def.library.function}
         self._written_arguments = functools.cache(self._find_written_arguments)
         calls = filter(None, (call_node(graph, name) for name in source.signature_names(graph)))
-        self._written = {call.input[i] for call in calls for i in self._written_arguments(call.attr["f"].func.name)}
+        self._written = {
+            call.input[i] for call in calls for i in self._written_arguments(call.attr["f"].func.name)
+        }
         self._variables = {
-            node.name: tf.TensorSpec(node.attr["shape"].shape, node.attr["dtype"].type) for node in graph.graph_def.node if node.op == "VarHandleOp"
+            node.name: tf.TensorSpec(node.attr["shape"].shape, node.attr["dtype"].type)
+            for node in graph.graph_def.node
+            if node.op == "VarHandleOp"
         }
 
     def _find_written_arguments(self, name: str) -> set[int]:
@@ -93,18 +102,33 @@ class Freezer:
         reads, total = {}, 0
         for index, name in arguments.items():
             dtype, count = self._variables[name].dtype, self._variables[name].shape.num_elements()
-            if dtype in (tf.float32, tf.int32, tf.int64) and count is not None and count * dtype.size <= min(_LARGEST_FROZEN, _MOST_FROZEN - total):
+            if (
+                dtype in (tf.float32, tf.int32, tf.int64)
+                and count is not None
+                and count * dtype.size <= min(_LARGEST_FROZEN, _MOST_FROZEN - total)
+            ):
                 total += count * dtype.size
                 with self._session.graph.as_default():
-                    reads[index] = tf.raw_ops.ReadVariableOp(resource=self._session.graph.get_tensor_by_name(f"{name}:0"), dtype=dtype)
+                    reads[index] = tf.raw_ops.ReadVariableOp(
+                        resource=self._session.graph.get_tensor_by_name(f"{name}:0"), dtype=dtype
+                    )
         return dict(self._session.run(reads))
 
     def rewritten(self, signature: str) -> function_pb2.FunctionDefLibrary:
         """The signature's function, last, after those that it needs and the model lacks."""
         call = call_node(self._graph, signature)
         names = {index: name for index, name in enumerate(call.input) if name in self._variables}
-        frozen = self._small_values({index: name for index, name in names.items() if name not in self._written})
+        frozen = self._small_values(
+            {index: name for index, name in names.items() if name not in self._written}
+        )
         variables = {index: self._variables[name] for index, name in names.items()}
-        library, _ = rewrite_function(self._graph.graph_def.library, call.attr["f"].func.name, variables, frozen)
+        library, _ = rewrite_function(
+            self._graph.graph_def.library, call.attr["f"].func.name, variables, frozen
+        )
         *needed, function = library.function
-        return function_pb2.FunctionDefLibrary(function=[*(f for f in needed if f.signature.name not in self._functions), function])
+        function.attr[ARGUMENT_ORDER].list.CopyFrom(
+            _List(i=argument_order(self._functions[function.signature.name]))
+        )
+        return function_pb2.FunctionDefLibrary(
+            function=[*(f for f in needed if f.signature.name not in self._functions), function]
+        )

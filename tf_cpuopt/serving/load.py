@@ -30,7 +30,7 @@ def open_session(directory: Path, graph: meta_graph_pb2.MetaGraphDef) -> tf.comp
     try:
         with hook.paused():
             SavedModelLoader(str(directory)).load(session, list(graph.meta_info_def.tags))
-    except (tf.errors.OpError, RuntimeError) as error:
+    except (tf.errors.OpError, RuntimeError, ValueError) as error:
         session.close()
         raise ValueError(f"{directory} is damaged or incomplete: {source.cause_of(error)}") from error
     return session
@@ -39,11 +39,15 @@ def open_session(directory: Path, graph: meta_graph_pb2.MetaGraphDef) -> tf.comp
 class Model:
     """Call it, from any number of threads, with arrays by position or by name. It returns a dict of arrays."""
 
-    def __init__(self, session: tf.compat.v1.Session, signature: Signature, fetches: list[str] | None = None) -> None:
+    def __init__(
+        self, session: tf.compat.v1.Session, signature: Signature, fetches: list[str] | None = None
+    ) -> None:
         self.signature = signature
         self._names = [port.name for port in signature.outputs]
         feeds = [port.tensor for port in signature.inputs]
-        options = config_pb2.CallableOptions(feed=feeds, fetch=fetches or [port.tensor for port in signature.outputs])
+        options = config_pb2.CallableOptions(
+            feed=feeds, fetch=fetches or [port.tensor for port in signature.outputs]
+        )
         self._run = session._make_callable_from_options(options)
 
     def __call__(self, /, *inputs: Any, **named: Any) -> dict[str, np.ndarray]:
@@ -53,15 +57,25 @@ class Model:
         return f"<tf_cpuopt model {self.signature}>"
 
 
-def _add_rewritten(session: tf.compat.v1.Session, graph: meta_graph_pb2.MetaGraphDef, signature: Signature) -> list[str]:
+def _add_rewritten(
+    session: tf.compat.v1.Session, graph: meta_graph_pb2.MetaGraphDef, signature: Signature
+) -> list[str]:
     """Adds a second call beside the signature's own, and returns its outputs."""
-    addition = graph_pb2.GraphDef(library=Freezer(graph, session).rewritten(signature.name), versions=graph.graph_def.versions)
+    addition = graph_pb2.GraphDef(
+        library=Freezer(graph, session).rewritten(signature.name), versions=graph.graph_def.versions
+    )
     call = addition.node.add()
     call.CopyFrom(call_node(graph, signature.name))
-    addition.library.function[-1].signature.name = call.attr["f"].func.name = f"{call.attr['f'].func.name}_cpuopt"
-    inputs = {name: session.graph.get_tensor_by_name(name if ":" in name else f"{name}:0") for name in call.input}
+    addition.library.function[-1].signature.name = call.attr["f"].func.name = (
+        f"{call.attr['f'].func.name}_cpuopt"
+    )
+    inputs = {
+        name: session.graph.get_tensor_by_name(name if ":" in name else f"{name}:0") for name in call.input
+    }
     with session.graph.as_default():
-        outputs = tf.graph_util.import_graph_def(addition, inputs, [port.tensor for port in signature.outputs], "cpuopt")
+        outputs = tf.graph_util.import_graph_def(
+            addition, inputs, [port.tensor for port in signature.outputs], "cpuopt"
+        )
     return [output.name for output in outputs]
 
 

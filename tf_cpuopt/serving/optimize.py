@@ -45,7 +45,9 @@ def _with_functions(directory: Path) -> Iterator[Path]:
         return
     graph = sources.serving_graph(sources.read(directory))
     if any(node.op in ("Variable", "VariableV2") for node in graph.graph_def.node):
-        raise ValueError(f"{directory} has TensorFlow 1 reference variables, which cannot be frozen; `load` runs it as it is")
+        raise ValueError(
+            f"{directory} has TensorFlow 1 reference variables, which cannot be frozen; `load` runs it as it is"
+        )
     with tempfile.TemporaryDirectory() as again:
         loaded = tf.saved_model.load(str(directory), list(graph.meta_info_def.tags))
         tf.saved_model.save(loaded, again, dict(loaded.signatures))
@@ -83,7 +85,9 @@ def _trials(signature: Signature, batches: list[Any]) -> list[list[np.ndarray]]:
     return bound
 
 
-def _answers(session: tf.compat.v1.Session, trials: Mapping[Signature, list[list[np.ndarray]]]) -> dict[tuple[str, int, str], Any]:
+def _answers(
+    session: tf.compat.v1.Session, trials: Mapping[Signature, list[list[np.ndarray]]]
+) -> dict[tuple[str, int, str], Any]:
     """By signature, trial and output. Every model gets the same calls in the same order, for those with state."""
     answers = {}
     for signature, inputs in trials.items():
@@ -91,11 +95,15 @@ def _answers(session: tf.compat.v1.Session, trials: Mapping[Signature, list[list
             model = Model(session, signature)
             for index, arrays in enumerate(inputs):
                 with contextlib.suppress(tf.errors.OpError):
-                    answers |= {(signature.name, index, name): value for name, value in model(*arrays).items()}
+                    answers |= {
+                        (signature.name, index, name): value for name, value in model(*arrays).items()
+                    }
     return answers
 
 
-def _make_trials(directory: Path, graph: meta_graph_pb2.MetaGraphDef, batches: list[Any]) -> dict[Signature, list[list[np.ndarray]]]:
+def _make_trials(
+    directory: Path, graph: meta_graph_pb2.MetaGraphDef, batches: list[Any]
+) -> dict[Signature, list[list[np.ndarray]]]:
     trials: dict[Signature, list[list[np.ndarray]]] = {}
     for name in sources.signature_names(graph):
         with contextlib.suppress(ValueError):  # sparse or ragged
@@ -106,12 +114,20 @@ def _make_trials(directory: Path, graph: meta_graph_pb2.MetaGraphDef, batches: l
             signature.bind(batches[0] if isinstance(batches[0], tuple) else (batches[0],), {})
     with open_session(directory, graph) as session:
         for signature in (signature for signature, inputs in trials.items() if not inputs):
-            samples = ([[*signature.sample(2, size).values()]] for size in _SAMPLE_SIZES if size < 1000 or all(len(p.shape or ()) <= 2 for p in signature.inputs))
-            trials[signature] = next((sample for sample in samples if _answers(session, {signature: sample})), [])
+            samples = (
+                [[*signature.sample(2, size).values()]]
+                for size in _SAMPLE_SIZES
+                if size < 1000 or all(len(p.shape or ()) <= 2 for p in signature.inputs)
+            )
+            trials[signature] = next(
+                (sample for sample in samples if _answers(session, {signature: sample})), []
+            )
     return trials
 
 
-def _check(directory: Path, result: Path, graph: meta_graph_pb2.MetaGraphDef, batches: list[Any], tolerance: float) -> dict[str, float | None]:
+def _check(
+    directory: Path, result: Path, graph: meta_graph_pb2.MetaGraphDef, batches: list[Any], tolerance: float
+) -> dict[str, float | None]:
     trials = _make_trials(directory, graph, batches)
 
     def answers(of: Path) -> dict[tuple[str, int, str], Any]:
@@ -119,14 +135,26 @@ def _check(directory: Path, result: Path, graph: meta_graph_pb2.MetaGraphDef, ba
             return _answers(session, trials)
 
     expected, actual = answers(directory), answers(result)
-    errors = {key: difference(actual[key], value) if key in actual else float("inf") for key, value in expected.items()}
+    errors = {
+        key: difference(actual[key], value) if key in actual else float("inf")
+        for key, value in expected.items()
+    }
     if max(errors.values(), default=0) > tolerance:
         again = answers(directory)
-        errors = {key: error for key, error in errors.items() if key not in actual or difference(again[key], expected[key]) <= tolerance / 10}  # not random
+        errors = {
+            key: error
+            for key, error in errors.items()
+            if key not in actual or difference(again[key], expected[key]) <= tolerance / 10
+        }  # not random
     for (name, _, output), error in errors.items():
         if error > tolerance:
-            raise ValueError(f"Output '{output}' of '{name}' differs from the source's by {error:.1e} of its largest value, over the tolerance of {tolerance:g}. Nothing was written.")
-    return {name: max((error for key, error in errors.items() if key[0] == name), default=None) for name in sources.signature_names(graph)}
+            raise ValueError(
+                f"Output '{output}' of '{name}' differs from the source's by {error:.1e} of its largest value, over the tolerance of {tolerance:g}. Nothing was written."
+            )
+    return {
+        name: max((error for key, error in errors.items() if key[0] == name), default=None)
+        for name in sources.signature_names(graph)
+    }
 
 
 def _check_target(found: Path, target: Path, overwrite: bool) -> None:
@@ -174,7 +202,12 @@ def optimize(
             _copy_files(directory, result)
             (result / sources.PROTO).write_bytes(model.SerializeToString(deterministic=True))
             log.info("Checking it against the source")
-            differences = _check(directory, result, graph, batches, DEFAULT_TOLERANCE if tolerance is None else tolerance)
+            differences = _check(
+                directory, result, graph, batches, DEFAULT_TOLERANCE if tolerance is None else tolerance
+            )
     for name in (name for name, error in differences.items() if error is None):
-        log.warning("Signature '%s' was not checked: it takes no random input, or gives random output. Pass `calibration`.", name)
+        log.warning(
+            "Signature '%s' was not checked: it takes no random input, or gives random output. Pass `calibration`.",
+            name,
+        )
     return Optimized(str(destination), sources.format_version(graph), differences)

@@ -13,7 +13,6 @@ import tensorflow as tf
 from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
 
-
 @dataclass
 class NodeTime:
     op: str = ""
@@ -25,7 +24,8 @@ def _events(space: xplane_pb2.XSpace) -> Iterator[tuple[str, float, dict[str, st
     for plane in space.planes:
         for event in (event for line in plane.lines for event in line.events):
             details = {
-                plane.stat_metadata[stat.metadata_id].name: stat.str_value or plane.stat_metadata[stat.ref_value].name
+                plane.stat_metadata[stat.metadata_id].name: stat.str_value
+                or plane.stat_metadata[stat.ref_value].name
                 for stat in event.stats
                 if stat.WhichOneof("value") in ("str_value", "ref_value")
             }

@@ -44,7 +44,11 @@ class Report:
     def share_of_time(self) -> float | None:
         """Of the time in all ops, that in ours."""
         total = sum(row.milliseconds or 0 for row in self.rows)
-        return sum(row.milliseconds or 0 for row in self.rows if row.runs_on == "tf_cpuopt") / total if total else None
+        return (
+            sum(row.milliseconds or 0 for row in self.rows if row.runs_on == "tf_cpuopt") / total
+            if total
+            else None
+        )
 
     def summary(self) -> str:
         ours = [row for row in self.rows if row.runs_on == "tf_cpuopt"]
@@ -63,7 +67,13 @@ class Report:
             timed = [f"{row.milliseconds or 0:.3f}"] if self.stock_ms else []
             return [row.layer, row.op, row.isa or row.runs_on, *timed, what]
 
-        header = ["Layer", "Op", "Runs on", *(["ms"] if self.stock_ms else []), "What it fuses and how, or why it was left"]
+        header = [
+            "Layer",
+            "Op",
+            "Runs on",
+            *(["ms"] if self.stock_ms else []),
+            "What it fuses and how, or why it was left",
+        ]
         return header, [cells(row) for row in self.rows]
 
     def __repr__(self) -> str:
@@ -81,9 +91,16 @@ class Report:
             after.update({row.op: (row.milliseconds or 0) if self.stock_ms else 1})
         if not (self.stock_ms and self.tf_cpuopt_ms):
             bars = [("Stock", before.total(), before), ("tf_cpuopt", after.total(), after)]
-            return "Ops before and after", "".join(_bar(*bar, max(before.total(), after.total(), 1), "ops") for bar in bars)
-        timed: list[tuple[str, float, Mapping[str, float]]] = [("Stock", self.stock_ms, self.stock_ms_by_op), ("tf_cpuopt", self.tf_cpuopt_ms, after)]
-        return "Time of a call before and after", "".join(_bar(*bar, max(self.stock_ms, self.tf_cpuopt_ms), "ms") for bar in timed)
+            return "Ops before and after", "".join(
+                _bar(*bar, max(before.total(), after.total(), 1), "ops") for bar in bars
+            )
+        timed: list[tuple[str, float, Mapping[str, float]]] = [
+            ("Stock", self.stock_ms, self.stock_ms_by_op),
+            ("tf_cpuopt", self.tf_cpuopt_ms, after),
+        ]
+        return "Time of a call before and after", "".join(
+            _bar(*bar, max(self.stock_ms, self.tf_cpuopt_ms), "ms") for bar in timed
+        )
 
     def to_html(self, path: PathLike | None = None) -> str:
         """A page that needs no other file. It is also written to `path`, if given."""

@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.framework import function_pb2
 from tensorflow.core.protobuf import meta_graph_pb2
 
 from tf_cpuopt.serving import source
+
+ARGUMENT_ORDER = "_cpuopt_argument_order"  # on a function whose calls have been inlined
 
 
 @dataclass(frozen=True)
@@ -25,10 +28,19 @@ class Port:
         if not info.name:
             raise ValueError(f"'{name}' is a sparse or ragged tensor, and only dense ones are supported")
         shape = tf.TensorShape(info.tensor_shape)
-        return Port(name, info.name, np.dtype(tf.as_dtype(info.dtype).as_numpy_dtype), None if shape.rank is None else tuple(shape))
+        return Port(
+            name,
+            info.name,
+            np.dtype(tf.as_dtype(info.dtype).as_numpy_dtype),
+            None if shape.rank is None else tuple(shape),
+        )
 
     def __str__(self) -> str:
-        shape = "..." if self.shape is None else ", ".join("?" if size is None else str(size) for size in self.shape)
+        shape = (
+            "..."
+            if self.shape is None
+            else ", ".join("?" if size is None else str(size) for size in self.shape)
+        )
         return f"{self.name}: {'string' if self.dtype == object else self.dtype}[{shape}]"
 
     def accept(self, value: Any) -> np.ndarray:
@@ -36,7 +48,10 @@ class Port:
         if type(value) is not np.ndarray or value.dtype != self.dtype or self.dtype.hasobject:
             value = self._converted(value)
         shape = value.shape
-        if self.shape is not None and (len(shape) != len(self.shape) or any(want not in (None, have) for want, have in zip(self.shape, shape, strict=True))):
+        if self.shape is not None and (
+            len(shape) != len(self.shape)
+            or any(want not in (None, have) for want, have in zip(self.shape, shape, strict=True))
+        ):
             raise ValueError(f"has shape {list(shape)}")
         return value  # type: ignore[no-any-return]
 
@@ -67,7 +82,9 @@ class Port:
         shape = [(size if axis else batch) if length is None else length for axis, length in enumerate(known)]
         if self.dtype.hasobject:
             return np.array(rng.choice([b"a", b"the", b"1"], shape), object)
-        return np.asarray(rng.integers(0, 2, shape) if self.dtype.kind in "biu" else rng.standard_normal(shape)).astype(self.dtype)
+        return np.asarray(
+            rng.integers(0, 2, shape) if self.dtype.kind in "biu" else rng.standard_normal(shape)
+        ).astype(self.dtype)
 
 
 class Signature:
@@ -75,16 +92,23 @@ class Signature:
         if name not in (names := source.signature_names(graph)):
             raise ValueError(f"The model has no signature '{name}'; it has: {', '.join(names) or 'none'}")
         definition = graph.signature_def[name]
-        order = _argument_order(graph, name)
+        order = _positions(graph, name)
         self.name = name
-        self.inputs = sorted((Port.of(*item) for item in definition.inputs.items()), key=lambda port: (order.get(port.tensor, 0), port.name))
+        self.inputs = sorted(
+            (Port.of(*item) for item in definition.inputs.items()),
+            key=lambda port: (order.get(port.tensor, 0), port.name),
+        )
         self.outputs = [Port.of(*item) for item in sorted(definition.outputs.items())]
 
     def __str__(self) -> str:
         return f"{self.name}({', '.join(map(str, self.inputs))}) -> {', '.join(map(str, self.outputs))}"
 
     def bind(self, positional: Sequence[Any], named: Mapping[str, Any]) -> list[np.ndarray]:
-        if named or len(positional) != len(self.inputs) or (positional and isinstance(positional[0], Mapping)):
+        if (
+            named
+            or len(positional) != len(self.inputs)
+            or (positional and isinstance(positional[0], Mapping))
+        ):
             positional = self._in_order(positional, named)
         arrays = []
         for port, value in zip(self.inputs, positional, strict=True):
@@ -115,15 +139,27 @@ class Signature:
 def call_node(graph: meta_graph_pb2.MetaGraphDef, name: str) -> Any:
     """The one function call that computes a signature, or None in a TensorFlow 1 model."""
     producers = {info.name.partition(":")[0] for info in graph.signature_def[name].outputs.values()}
-    calls = (node for node in graph.graph_def.node if {node.name} == producers and node.op.endswith("PartitionedCall"))
+    calls = (
+        node
+        for node in graph.graph_def.node
+        if {node.name} == producers and node.op.endswith("PartitionedCall")
+    )
     return next(calls, None) if graph.HasField("object_graph_def") else None
 
 
-def _argument_order(graph: meta_graph_pb2.MetaGraphDef, name: str) -> dict[str, int]:
+def argument_order(function: function_pb2.FunctionDef) -> list[int]:
     """A signature sorts its inputs by name. The function that it wraps still has them in the author's order."""
+    if ARGUMENT_ORDER in function.attr:
+        return list(function.attr[ARGUMENT_ORDER].list.i)
+    names = [argument.name for argument in function.signature.input_arg]
+    inner = next((node.input for node in function.node_def if node.op.endswith("PartitionedCall")), ())
+    return [names.index(name) for name in inner if name in names]
+
+
+def _positions(graph: meta_graph_pb2.MetaGraphDef, name: str) -> dict[str, int]:
     if (call := call_node(graph, name)) is None:
         return {}
-    function = next(f for f in graph.graph_def.library.function if f.signature.name == call.attr["f"].func.name)
-    fed = {argument.name: f"{tensor}:0" for argument, tensor in zip(function.signature.input_arg, call.input, strict=False)}
-    inner = next((node.input for node in function.node_def if node.op.endswith("PartitionedCall")), ())
-    return {fed[argument]: position for position, argument in enumerate(inner) if argument in fed}
+    function = next(
+        f for f in graph.graph_def.library.function if f.signature.name == call.attr["f"].func.name
+    )
+    return {f"{call.input[index]}:0": position for position, index in enumerate(argument_order(function))}

@@ -57,12 +57,16 @@ def read(directory: Path) -> saved_model_pb2.SavedModel:
         raise ValueError(f"{directory / PROTO} is truncated or damaged")
     stored, supported = format_version(serving_graph(model)), native.configuration["format_version"]
     if stored > supported:
-        raise ValueError(f"{directory} has tf_cpuopt's format version {stored}, and this release reads up to {supported}. Upgrade tf_cpuopt.")
+        raise ValueError(
+            f"{directory} has tf_cpuopt's format version {stored}, and this release reads up to {supported}. Upgrade tf_cpuopt."
+        )
     return model
 
 
 def serving_graph(model: saved_model_pb2.SavedModel) -> meta_graph_pb2.MetaGraphDef:
-    tagged = (graph for graph in model.meta_graphs if list(graph.meta_info_def.tags) == [tf.saved_model.SERVING])
+    tagged = (
+        graph for graph in model.meta_graphs if list(graph.meta_info_def.tags) == [tf.saved_model.SERVING]
+    )
     return next(tagged, model.meta_graphs[0])
 
 
@@ -80,5 +84,14 @@ def signature_names(graph: meta_graph_pb2.MetaGraphDef) -> list[str]:
 def cause_of(error: Exception) -> str:
     """The line of TensorFlow's message that says what went wrong, without its stack traces."""
     text = error.message if isinstance(error, tf.errors.OpError) else str(error)
-    noise = ("Restoring from", "Original error", "Graph execution", "Detected at", "Node:", "<stack", " ", "\t")
+    noise = (
+        "Restoring from",
+        "Original error",
+        "Graph execution",
+        "Detected at",
+        "Node:",
+        "<stack",
+        " ",
+        "\t",
+    )
     return next((line for line in text.splitlines() if line and not line.startswith(noise)), text).strip()

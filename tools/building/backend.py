@@ -20,18 +20,14 @@ def get_requires_for_build_wheel(config_settings: Any = None) -> list[str]:
 get_requires_for_build_editable = get_requires_for_build_wheel
 
 
-def _build() -> None:
+def build_wheel(*arguments: Any, **options: Any) -> str:
     try:
         build_library()
     finally:
         bazel("shutdown")
-
-
-def build_wheel(*arguments: Any, **options: Any) -> str:
-    _build()
     return str(build_meta.build_wheel(*arguments, **options))
 
 
 def build_editable(*arguments: Any, **options: Any) -> str:
-    _build()
+    build_library("--config=strict")
     return str(build_meta.build_editable(*arguments, **options))

@@ -33,8 +33,8 @@ def bazel(*arguments: str) -> None:
 
 def build_library(*flags: str) -> None:
     """Builds the op library and puts it where the package loads it from."""
-    bazel("build", *flags, "//:bundle")
-    shutil.rmtree(LIBRARY, ignore_errors=True)
+    bazel("build", "--ui_event_filters=-info", "--show_result=0", *flags, "//:bundle")
+    shutil.rmtree(LIBRARY, ignore_errors=True)  # not overwritten, since a running process may have it mapped
     shutil.copytree(ROOT / "bazel-bin" / "lib", LIBRARY, copy_function=shutil.copyfile)
     LIBRARY.chmod(0o755)
 

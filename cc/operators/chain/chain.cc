@@ -14,12 +14,15 @@ Stages StagesOf(const Problem& problem) {
   const std::vector<Attributes>& all = problem.attributes.Nested("stages");
   const Dims& counts = problem.attributes.Ints("stage_inputs");
   const int64_t results = problem.attributes.Int("results");
-  Require(all.size() == counts.size() && results <= std::min<int64_t>(2, all.size()), "Each stage needs its count of inputs, and each result a stage");
+  Require(all.size() == counts.size() && results <= std::min<int64_t>(2, all.size()),
+          "Each stage needs its count of inputs, and each result a stage");
   auto stages = std::make_shared<std::vector<Stage>>();
   stages->reserve(all.size());
   for (size_t i = 0, first = 1; i < all.size(); first += counts[i++]) {
-    Require(counts[i] >= 0 && size_t(counts[i]) <= problem.inputs.size() - first, "The stages take more inputs than were given");
-    stages->emplace_back(all[i], i ? stages->back().output() : problem.inputs[0], absl::MakeSpan(problem.inputs).subspan(first, counts[i]), first, problem.threads);
+    Require(counts[i] >= 0 && size_t(counts[i]) <= problem.inputs.size() - first,
+            "The stages take more inputs than were given");
+    stages->emplace_back(all[i], i ? stages->back().output() : problem.inputs[0],
+                         absl::MakeSpan(problem.inputs).subspan(first, counts[i]), first, problem.threads);
   }
   return stages;
 }
@@ -58,12 +61,17 @@ class Chain : public Plan {
     for (size_t i = 0; i < route.segments.size(); ++i) {
       const auto& [begin, cut] = route.segments[i];
       const size_t end = i + 1 < route.segments.size() ? route.segments[i + 1].first : stages_->size();
-      const Partials::Kind partials = end < stages_->size() ? (*stages_)[end].whole().takes_partials : Partials::kNone;
-      const Segment& segment = segments_.emplace_back(absl::MakeSpan(*stages_).subspan(begin, end - begin), cut, partials);
+      const Partials::Kind partials =
+          end < stages_->size() ? (*stages_)[end].whole().takes_partials : Partials::kNone;
+      const Segment& segment =
+          segments_.emplace_back(absl::MakeSpan(*stages_).subspan(begin, end - begin), cut, partials);
       absl::StrAppend(&algorithm, i ? " > " : "", segment.algorithm());
       if (i + results >= route.segments.size()) outputs.push_back({segment.output().shape});
-      scratch_bytes = std::max<int64_t>(scratch_bytes, sizeof(float) * (segment.floats_per_worker() * threads + 2 * segment.output().size()));
-      table_bytes += (segment.plans() + end - begin) * 4096 + cut.image_parts * cut.row_parts * (end - begin) * 40;
+      scratch_bytes = std::max<int64_t>(
+          scratch_bytes,
+          sizeof(float) * (segment.floats_per_worker() * threads + 2 * segment.output().size()));
+      table_bytes +=
+          (segment.plans() + end - begin) * 4096 + cut.image_parts * cut.row_parts * (end - begin) * 40;
     }
   }
 
@@ -76,7 +84,8 @@ class Chain : public Plan {
       Scratch<float> output(result < 0 ? segment.output().size() : 0), taking(segment.partial_floats());
       float* out = result < 0 ? output.get() : call.Out(result);
       const Partials partials{taken.get(), i ? segments_[i - 1].partial_pixels() : DimSpan()};
-      segment.Run({call.inputs, {}, call.threads, call.weights, taken.get() ? &partials : nullptr}, in, out, taking.get());
+      segment.Run({call.inputs, {}, call.threads, call.weights, taken.get() ? &partials : nullptr}, in, out,
+                  taking.get());
       in = out, input = std::move(output), taken = std::move(taking);
     }
   }
@@ -96,7 +105,8 @@ Candidates<Plan> PlanChain(const Problem& problem) {
   for (const auto& [name, longest] : {std::pair("in_turn", size_t{0}), {"tiled", kLongestSegment}}) {
     const Route route = FindRoute(*stages, longest, results, threads);
     if (longest && route.cycles >= candidates[0].cycles) break;
-    candidates.push_back({name, route.cycles, [=] { return std::make_unique<Chain>(stages, route, results, threads); }});
+    candidates.push_back(
+        {name, route.cycles, [=] { return std::make_unique<Chain>(stages, route, results, threads); }});
   }
   return candidates;
 }

@@ -19,7 +19,9 @@ Tile TileAt(const Dims& shape, const Segment::Cut& cut, int64_t index) {
           Piece(shape[1], cut.row_parts, index % cut.row_parts, RowGrain(shape[1], cut.row_parts))};
 }
 
-int64_t Floats(const Operand& operand, const Tile& tile) { return Product(TileShape(operand.shape, operand.rank(), tile)); }
+int64_t Floats(const Operand& operand, const Tile& tile) {
+  return Product(TileShape(operand.shape, operand.rank(), tile));
+}
 
 // Of writing a tensor and reading it again, beyond what that costs within one core's cache.
 double TrafficCycles(int64_t floats, int threads) {
@@ -56,7 +58,8 @@ Segment::Cut Segment::Tiled(absl::Span<const Stage> stages, int threads) {
     std::vector<Tile> made;
     for (size_t i = stages.size(); i--; tile = stages[i].Needs(tile)) {
       made.push_back(tile);
-      peak = std::max<int64_t>(peak, sizeof(float) * (Floats(stages[i].output(), tile) + Floats(stages[i].input(), stages[i].Needs(tile))));
+      peak = std::max<int64_t>(peak, sizeof(float) * (Floats(stages[i].output(), tile) +
+                                                      Floats(stages[i].input(), stages[i].Needs(tile))));
     }
     if (peak > cache * 3 / 4) continue;
     ++tried;
@@ -80,15 +83,18 @@ Segment::Segment(absl::Span<const Stage> stages, Cut cut, Partials::Kind partial
     for (size_t i = stages.size(); i--; tile = stages[i].Needs(tile)) {
       const Plan*& plan = planned[{i, stages[i].Key(tile)}];
       if (!plan) plan = plans_.emplace_back(Choose(stages[i].PlanTile(tile))).get();
-      Require(plan->outputs[0].shape == TileShape(stages[i].output().shape, stages[i].output().rank(), tile), "A stage does not split as expected");
+      Require(plan->outputs[0].shape == TileShape(stages[i].output().shape, stages[i].output().rank(), tile),
+              "A stage does not split as expected");
       steps_[index * stages.size() + i] = {tile, plan};
       if (i + 1 < stages.size()) between_ = std::max(between_, RoundUp(plan->outputs[0].size(), 1024) + 256);
     }
   }
   for (int64_t part = 0; partials_ && part < cut.row_parts; ++part) {
-    const int64_t pixels = Floats(output(), {{0, 1}, TileAt(output().shape, cut, part).rows}) / output().shape.back();
+    const int64_t pixels =
+        Floats(output(), {{0, 1}, TileAt(output().shape, cut, part).rows}) / output().shape.back();
     first_piece_.push_back(partial_pixels_.size());
-    for (int64_t pieces = CeilDiv(pixels, 256), i = 0; i < pieces; ++i) partial_pixels_.push_back(Piece(pixels, pieces, i).size());
+    for (int64_t pieces = CeilDiv(pixels, 256), i = 0; i < pieces; ++i)
+      partial_pixels_.push_back(Piece(pixels, pieces, i).size());
   }
   first_piece_.push_back(partial_pixels_.size());
 }
@@ -101,7 +107,9 @@ std::string Segment::algorithm() const {
 }
 
 int64_t Segment::partial_floats() const {
-  return partials_ ? output().shape[0] * partial_pixels_.size() * output().shape.back() * (partials_ == Partials::kMoments ? 3 : 1) : 0;
+  return partials_ ? output().shape[0] * partial_pixels_.size() * output().shape.back() *
+                         (partials_ == Partials::kMoments ? 3 : 1)
+                   : 0;
 }
 
 void Segment::Run(const Call& call, const float* in, float* out, float* partials) const {
@@ -114,7 +122,8 @@ void Segment::Run(const Call& call, const float* in, float* out, float* partials
     const Operand& input = stages_[0].input();
     const float* from = in + TileOffset(input.shape, input.rank(), stages_[0].Needs(steps[0].made));
     for (size_t i = 0; i < stages_.size(); ++i) {
-      float* to = i + 1 < stages_.size() ? between.get(worker) + i % 2 * between_ : out + TileOffset(output().shape, output().rank(), steps[i].made);
+      float* to = i + 1 < stages_.size() ? between.get(worker) + i % 2 * between_
+                                         : out + TileOffset(output().shape, output().rank(), steps[i].made);
       stages_[i].Run(*steps[i].plan, within, &steps[i].made, from, to);
       from = to;
     }
@@ -125,12 +134,14 @@ void Segment::Run(const Call& call, const float* in, float* out, float* partials
 void Segment::TakePartials(int64_t task, const Tile& tile, const float* out, float* partials) const {
   const int64_t channels = output().shape.back(), part = task % cut_.row_parts;
   for (int64_t image = tile.images.begin; image < tile.images.end; ++image) {
-    for (int64_t piece = first_piece_[part]; piece < first_piece_[part + 1]; out += partial_pixels_[piece++] * channels) {
+    for (int64_t piece = first_piece_[part]; piece < first_piece_[part + 1];
+         out += partial_pixels_[piece++] * channels) {
       const int64_t start = (image * partial_pixels_.size() + piece) * channels;
       if (partials_ == Partials::kMoments) {
         simd::ColumnMoments(out, partial_pixels_[piece], channels, partials + 3 * start);
       } else {
-        simd::ReduceColumns(simd::Reduction::kSum, out, partial_pixels_[piece], channels, channels, partials + start);
+        simd::ReduceColumns(simd::Reduction::kSum, out, partial_pixels_[piece], channels, channels,
+                            partials + start);
       }
     }
   }

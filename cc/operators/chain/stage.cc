@@ -4,20 +4,26 @@
 
 namespace cpuopt {
 
-Stage::Stage(const Attributes& attributes, const Operand& input, absl::Span<const Operand> sides, int first_side, int threads)
+Stage::Stage(const Attributes& attributes, const Operand& input, absl::Span<const Operand> sides,
+             int first_side, int threads)
     : attributes_(attributes), inputs_{{input.shape}}, first_side_(first_side) {
   inputs_.insert(inputs_.end(), sides.begin(), sides.end());
   // The stage's attributes have not been checked against an op's definition.
   const std::string& op = attributes.String("op");
   const bool has_weights = op == "CpuoptFusedConv" || op == "CpuoptEinsum";
-  const bool others = op == "CpuoptPool" || op == "CpuoptElementwise" || op == "CpuoptEpilogue" || op == "CpuoptGroupNorm" || op == "CpuoptReduce";
-  Require((has_weights && !sides.empty()) || others, op, " with ", inputs_.size(), " inputs cannot be a stage of a chain");
-  Require(op != "CpuoptFusedConv" || (attributes.Int("parts") >= 1 && attributes.Int("parts") < int64_t(inputs_.size())), "A convolution needs its parts and a filter");
+  const bool others = op == "CpuoptPool" || op == "CpuoptElementwise" || op == "CpuoptEpilogue" ||
+                      op == "CpuoptGroupNorm" || op == "CpuoptReduce";
+  Require((has_weights && !sides.empty()) || others, op, " with ", inputs_.size(),
+          " inputs cannot be a stage of a chain");
+  Require(op != "CpuoptFusedConv" ||
+              (attributes.Int("parts") >= 1 && attributes.Int("parts") < int64_t(inputs_.size())),
+          "A convolution needs its parts and a filter");
   first_aligned_ += has_weights;
   const Candidates<Plan> candidates = CheapestFirst(OperatorNamed(op).plan({attributes_, inputs_, threads}));
   whole_ = Choose(candidates);
   cycles_ = candidates[0].cycles;
-  Require(whole_->outputs.size() == 1 && output().type == DataType::kFloat32, "A stage must have one float output");
+  Require(whole_->outputs.size() == 1 && output().type == DataType::kFloat32,
+          "A stage must have one float output");
   FindSplits();
 }
 
@@ -31,7 +37,8 @@ void Stage::FindSplits() {
   if (op == "CpuoptFusedConv" || op == "CpuoptPool") {
     const bool pools = op == "CpuoptPool";
     if (!pools && (attributes_.Int("parts") > 1 || !attributes_.Ints("repeats").empty())) return;
-    window_ = Window::Of(attributes_, in, pools ? SpatialAttribute(attributes_, "ksize", in.size()) : inputs_[1].shape);
+    window_ = Window::Of(attributes_, in,
+                         pools ? SpatialAttribute(attributes_, "ksize", in.size()) : inputs_[1].shape);
     splits_images_ = window_->OutputShape(in.size(), in[0], out.back()) == out;
     const WindowAxis& rows = (*window_)[5 - in.size()];
     const int64_t span = (rows.taps - 1) * rows.dilation + 1;
@@ -40,11 +47,13 @@ void Stage::FindSplits() {
     const Equation equation(attributes_.String("equation"), in, inputs_[1].shape);
     auto passes = [&](size_t axis) {
       const char label = equation.labels(Equation::kLeft)[axis];
-      return label == equation.labels(Equation::kOutput)[axis] && !equation.Has(Equation::kRight, label) && axis + 1 < out.size();
+      return label == equation.labels(Equation::kOutput)[axis] && !equation.Has(Equation::kRight, label) &&
+             axis + 1 < out.size();
     };
     splits_images_ = equation.output_shape() == out && passes(0);
     if (splits_images_ && passes(1)) along_rows_ = pointwise;
-  } else if ((op == "CpuoptElementwise" || op == "CpuoptEpilogue") && in == out && (!attributes_.Has("reductions") || attributes_.Strings("reductions").empty())) {
+  } else if ((op == "CpuoptElementwise" || op == "CpuoptEpilogue") && in == out &&
+             (!attributes_.Has("reductions") || attributes_.Strings("reductions").empty())) {
     splits_images_ = true;
     if (in.size() > 2) along_rows_ = pointwise;
   }
@@ -61,17 +70,20 @@ WindowAxis Stage::Cropped(const Tile& made) const {
 Tile Stage::Needs(const Tile& made) const {
   if (made.rows.size() == output().shape[1]) return {made.images, {0, input().shape[1]}};
   const WindowAxis axis = Cropped(made);
-  return {made.images, {std::max<int64_t>(-axis.before, 0), std::min(axis.extent() - axis.before, axis.input)}};
+  return {made.images,
+          {std::max<int64_t>(-axis.before, 0), std::min(axis.extent() - axis.before, axis.input)}};
 }
 
 std::array<int64_t, 4> Stage::Key(const Tile& made) const {
-  return {made.images.size(), made.rows.size(), Needs(made).rows.size(), along_rows_ ? std::max<int64_t>(Cropped(made).before, 0) : 0};
+  return {made.images.size(), made.rows.size(), Needs(made).rows.size(),
+          along_rows_ ? std::max<int64_t>(Cropped(made).before, 0) : 0};
 }
 
 Candidates<Plan> Stage::PlanTile(const Tile& made) const {
   std::vector<Operand> inputs = inputs_;
   inputs[0].shape = TileShape(input().shape, input().rank(), Needs(made));
-  for (size_t i = first_aligned_; i < inputs.size(); ++i) inputs[i].shape = TileShape(inputs[i].shape, output().rank(), made);
+  for (size_t i = first_aligned_; i < inputs.size(); ++i)
+    inputs[i].shape = TileShape(inputs[i].shape, output().rank(), made);
   Attributes attributes = attributes_;
   if (window_ && along_rows_) {
     attributes["padding"].strings = {"EXPLICIT"};
@@ -85,14 +97,16 @@ Candidates<Plan> Stage::PlanTile(const Tile& made) const {
   // Candidates may refer to their problem's attributes.
   const auto kept = std::make_shared<Attributes>(std::move(attributes));
   Candidates<Plan> candidates = CheapestFirst(OperatorNamed(kept->String("op")).plan({*kept, inputs, 1}));
-  for (auto& candidate : candidates) candidate.make = [kept, make = std::move(candidate.make)] { return make(); };
+  for (auto& candidate : candidates)
+    candidate.make = [kept, make = std::move(candidate.make)] { return make(); };
   return candidates;
 }
 
 void Stage::Run(const Plan& plan, const Call& chain, const Tile* made, const float* in, float* out) const {
   absl::InlinedVector<const void*, 12> inputs = {in};
   for (size_t i = 1; i < inputs_.size(); ++i) {
-    const int64_t offset = made && i >= first_aligned_ ? TileOffset(inputs_[i].shape, output().rank(), *made) : 0;
+    const int64_t offset =
+        made && i >= first_aligned_ ? TileOffset(inputs_[i].shape, output().rank(), *made) : 0;
     inputs.push_back(chain.In(first_side_ + i - 1) + offset);
   }
   if (plan.only_reshapes) return void(std::copy_n(in, plan.outputs[0].size(), out));

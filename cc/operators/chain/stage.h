@@ -16,7 +16,8 @@ struct Tile {
 class Stage {
  public:
   // `sides` are its other inputs, the first of which is the chain's input `first_side`.
-  Stage(const Attributes& attributes, const Operand& input, absl::Span<const Operand> sides, int first_side, int threads);
+  Stage(const Attributes& attributes, const Operand& input, absl::Span<const Operand> sides, int first_side,
+        int threads);
 
   const Operand& input() const { return inputs_[0]; }
   const Operand& output() const { return whole_->outputs[0]; }
@@ -46,7 +47,8 @@ class Stage {
   int first_side_;
   std::shared_ptr<const Plan> whole_;
   double cycles_;
-  size_t first_aligned_ = 1;  // the inputs from here on broadcast against the output; those before are weights
+  size_t first_aligned_ =
+      1;  // the inputs from here on broadcast against the output; those before are weights
   bool splits_images_ = false;
   std::optional<Window> window_;
   std::optional<WindowAxis> along_rows_;

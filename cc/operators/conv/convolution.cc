@@ -12,7 +12,8 @@ Dims Convolution::DenseOutputSteps() const {
 
 std::string Convolution::FilterFormat() const {
   return ToString(window.Each(&WindowAxis::taps)) + ToString(filter.tap_steps) +
-         ToString({groups, group_in(), group_out(), filter.start, filter.in_step, filter.out_step, filter.group_step});
+         ToString({groups, group_in(), group_out(), filter.start, filter.in_step, filter.out_step,
+                   filter.group_step});
 }
 
 PaddedImage::PaddedImage(const Convolution& conv)
@@ -34,7 +35,8 @@ Candidates<Core> ConvCandidates(const Convolution& conv) {
   Candidates<Core> candidates;
   OfferDirect(conv, candidates);
   if (conv.empty()) return candidates;
-  for (ConvAlgorithm* offer : {OfferDepthwise, OfferWinograd, OfferThin, OfferOneDnn}) offer(conv, candidates);
+  for (ConvAlgorithm* offer : {OfferDepthwise, OfferWinograd, OfferThin, OfferOneDnn})
+    offer(conv, candidates);
   return candidates;
 }
 
@@ -45,16 +47,20 @@ Convolution Convolution::Of(const Problem& problem, const Image& image, int filt
   Dims shape = filter.shape;
   int64_t &in = shape[rank - 2], &out = shape[rank - 1];
   if (problem.attributes.Int("depthwise")) {
-    Require(in == image.channels(), "input and filter must have the same depth: ", image.channels(), " vs ", in);
+    Require(in == image.channels(), "input and filter must have the same depth: ", image.channels(), " vs ",
+            in);
     out *= std::exchange(in, 1);
   }
   Require(in > 0 && image.channels() > 0 && image.channels() % in == 0,
-          "input depth must be positive and evenly divisible by filter depth: ", image.channels(), " vs ", in);
+          "input depth must be positive and evenly divisible by filter depth: ", image.channels(), " vs ",
+          in);
   const int64_t groups = image.channels() / in;
-  Require(out % groups == 0, "output depth must be evenly divisible by number of groups: ", out, " vs ", groups);
+  Require(out % groups == 0, "output depth must be evenly divisible by number of groups: ", out, " vs ",
+          groups);
 
   Convolution conv{image, Window::Of(problem.attributes, image.shape, shape), groups, out, problem.threads};
-  const Dims taps = conv.window.Each(&WindowAxis::taps), steps = DenseStrides({taps[0], taps[1], taps[2], in, out});
+  const Dims taps = conv.window.Each(&WindowAxis::taps),
+             steps = DenseStrides({taps[0], taps[1], taps[2], in, out});
   conv.filter = {filter_input, filter.constant, 0, {steps[0], steps[1], steps[2]}, out, 1, out / groups};
   conv.output_steps = conv.DenseOutputSteps();
   return conv;
@@ -64,17 +70,20 @@ Candidates<Plan> PlanConv(const Problem& problem) {
   const Image image(problem);
   const int parts = image.part_channels.size();
   const Convolution conv = Convolution::Of(problem, image, parts);
-  return Fuse(ConvCandidates(conv), Fusion(Fusion::Steps::Of(problem, parts + 1), problem, conv.OutputShape(), 1));
+  return Fuse(ConvCandidates(conv),
+              Fusion(Fusion::Steps::Of(problem, parts + 1), problem, conv.OutputShape(), 1));
 }
 
 Candidates<Plan> PlanConvFilterGradient(const Problem& problem) {
   const Convolution conv = Convolution::Of(problem, Image(problem.inputs[0].shape), 1);
   const Dims& gradient = problem.inputs[FilterGradient::kGradient].shape;
-  Require(gradient == conv.OutputShape(), "Expected a gradient of shape ", ToString(conv.OutputShape()), ", not ", ToString(gradient));
+  Require(gradient == conv.OutputShape(), "Expected a gradient of shape ", ToString(conv.OutputShape()),
+          ", not ", ToString(gradient));
   Candidates<Plan> candidates;
   OfferDirectGradient(conv, candidates);
   if (!conv.empty()) {
-    for (FilterGradientAlgorithm* offer : {OfferDepthwiseGradient, OfferWinogradGradient}) offer(conv, candidates);
+    for (FilterGradientAlgorithm* offer : {OfferDepthwiseGradient, OfferWinogradGradient})
+      offer(conv, candidates);
   }
   for (auto& candidate : candidates) {
     candidate.make = [make = candidate.make, shape = problem.inputs[1].shape] {

@@ -62,7 +62,8 @@ ConvAlgorithm OfferDepthwise, OfferDirect, OfferOneDnn, OfferThin, OfferWinograd
 
 Candidates<Core> ConvCandidates(const Convolution& conv);
 
-// The same for the gradient of the filter. Its inputs are the image, the filter's shape and the output's gradient.
+// The same for the gradient of the filter. Its inputs are the image, the filter's shape and the output's
+// gradient.
 struct FilterGradient : Plan {
   static constexpr int kGradient = 2;
 };

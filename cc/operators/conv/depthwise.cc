@@ -1,8 +1,8 @@
 #include "cc/operators/conv/convolution.h"
 
+#include "absl/container/fixed_array.h"
 #include "cc/operators/axes.h"
 #include "cc/operators/conv/sweep.h"
-#include "absl/container/fixed_array.h"
 #include "cc/operators/cost.h"
 #include "cc/operators/reduce.h"
 
@@ -14,21 +14,30 @@ class Source {
  public:
   explicit Source(const Convolution& conv)
       : conv_(conv),
-        copies_(!conv.image.dense() || conv.group_out() > 1),
+        copies_(!conv.image.dense() || multiplier() > 1),
         sweep_(copies_ ? WithoutPadding(conv.window) : conv.window, conv.image.batch(), conv.out_channels),
-        copied_floats_(copies_ ? Product({PaddedPixels(conv.image.batch(), conv.window), conv.out_channels}) : 0),
+        copied_floats_(copies_ ? Product({PaddedPixels(conv.image.batch(), conv.window), conv.out_channels})
+                               : 0),
         zeros_(conv.out_channels) {}
 
+  int64_t multiplier() const { return conv_.group_out() / conv_.group_in(); }
   const Sweep& sweep() const { return sweep_; }
-  double Cycles() const { return MultiplyCycles(conv_.pixels(), 1.2 * conv_.window.taps(), conv_.out_channels) + StreamCycles(copied_floats_); }
-  int64_t scratch_bytes() const { return copied_floats_ * sizeof(float) + sweep_.table_size() * sizeof(float*) * conv_.threads; }
-  int64_t tasks() const { return std::min(sweep_.units(), TaskCount(sweep_.units() * sweep_.unit_cycles(), conv_.threads)); }
+  double Cycles() const {
+    return MultiplyCycles(conv_.pixels(), 1.2 * conv_.window.taps() * conv_.group_in(), conv_.out_channels) +
+           StreamCycles(copied_floats_);
+  }
+  int64_t scratch_bytes() const {
+    return copied_floats_ * sizeof(float) + sweep_.table_size() * sizeof(float*) * conv_.threads;
+  }
+  int64_t tasks() const {
+    return std::min(sweep_.units(), TaskCount(sweep_.units() * sweep_.unit_cycles(), conv_.threads));
+  }
 
   // Calls body(stretch, task) for the whole output.
   template <class Body>
   void ForEach(const Call& call, int64_t tasks, Body body) const {
     const Scratch<float> copy(copied_floats_);
-    if (copies_) conv_.image.Copy(call, conv_.window, conv_.group_out(), copy.get());
+    if (copies_) conv_.image.Copy(call, conv_.window, multiplier(), copy.get());
     const Scratch<const float*> table(sweep_.table_size(), call.threads.count());
     call.threads.For(tasks, [&](int64_t task, int worker) {
       const Range units = Piece(sweep_.units(), tasks, task);
@@ -49,8 +58,12 @@ class Source {
 class Depthwise : public Core {
  public:
   explicit Depthwise(const Convolution& conv)
-      : conv_(conv), source_(conv), pixels_(Multiples(source_.sweep().widest(), conv.output_steps[3])), format_("depthwise" + conv.FilterFormat()) {
+      : conv_(conv),
+        source_(conv),
+        pixels_(Multiples(source_.sweep().widest(), conv.output_steps[3])),
+        format_("depthwise" + conv.FilterFormat()) {
     for (int axis = 0; axis < 3; ++axis) filter_.Add(conv.window[axis].taps, {conv.filter.tap_steps[axis]});
+    filter_.Add(conv.group_in(), {conv.filter.in_step});
     filter_.Add(conv.groups, {conv.filter.group_step});
     filter_.Add(conv.group_out(), {conv.filter.out_step});
     allows_residual_in_place = true;
@@ -61,14 +74,18 @@ class Depthwise : public Core {
     const float* filter = conv_.Weights(call);
     Derived ordered;
     if (filter_.rank() > 1 || filter_.inner_stride(0) != 1) {
-      ordered = Derived(call, conv_.filter.constant, format_, {call.inputs[conv_.filter.input]}, filter_.count(), [&](float* to) {
-        for (int64_t offset : filter_.AllOffsets(0)) *to++ = filter[offset];
-      });
+      ordered = Derived(call, conv_.filter.constant, format_, {call.inputs[conv_.filter.input]},
+                        filter_.count(), [&](float* to) {
+                          for (int64_t offset : filter_.AllOffsets(0)) *to++ = filter[offset];
+                        });
       filter = ordered.get();
     }
     const Dims& steps = conv_.output_steps;
     source_.ForEach(call, source_.tasks(), [&](const Sweep::Stretch& s, int64_t) {
       const int64_t start = s.image * steps[0] + s.z * steps[1] + s.y * steps[2] + s.x * steps[3];
+      if (conv_.group_in() > 1)
+        return simd::NarrowGroups(s.row, conv_.group_in(), filter, epilogue.At(start, 0), out + start,
+                                  pixels_.data());
       simd::Depthwise(s.row, filter, epilogue.At(start, 0), out + start, pixels_.data());
     });
   }
@@ -85,7 +102,9 @@ class Depthwise : public Core {
 class DepthwiseGradient : public FilterGradient {
  public:
   explicit DepthwiseGradient(const Convolution& conv)
-      : source_(conv), size_(conv.window.taps() * conv.out_channels), tasks_(std::min<int64_t>(source_.tasks(), 4 * conv.threads)) {
+      : source_(conv),
+        size_(conv.window.taps() * conv.out_channels),
+        tasks_(std::min<int64_t>(source_.tasks(), 4 * conv.threads)) {
     scratch_bytes = source_.scratch_bytes() + tasks_ * size_ * sizeof(float);
   }
 
@@ -95,7 +114,8 @@ class DepthwiseGradient : public FilterGradient {
     source_.ForEach(call, tasks_, [&](const Sweep::Stretch& stretch, int64_t task) {
       float* sum = sums.get() + task * size_;
       if (!started[task]) std::fill_n(sum, size_, 0.0f), started[task] = true;
-      simd::DepthwiseFilterGradient(stretch.row, call.In(kGradient) + source_.sweep().OutputOffset(stretch), sum);
+      simd::DepthwiseFilterGradient(stretch.row, call.In(kGradient) + source_.sweep().OutputOffset(stretch),
+                                    sum);
     });
     ReduceMiddle(call.threads, simd::Reduction::kSum, sums.get(), 1, tasks_, size_, call.Out());
   }
@@ -107,13 +127,20 @@ class DepthwiseGradient : public FilterGradient {
 
 template <class Algorithm, class Made>
 void Offer(const Convolution& conv, Candidates<Made>& candidates) {
-  if (conv.group_in() != 1 || conv.groups == 1) return;
-  candidates.push_back({"depthwise", Source(conv).Cycles(), [conv] { return std::make_unique<Algorithm>(conv); }});
+  candidates.push_back(
+      {"depthwise", Source(conv).Cycles(), [conv] { return std::make_unique<Algorithm>(conv); }});
 }
 
 }  // namespace
 
-void OfferDepthwise(const Convolution& conv, Candidates<Core>& candidates) { Offer<Depthwise>(conv, candidates); }
-void OfferDepthwiseGradient(const Convolution& conv, Candidates<Plan>& candidates) { Offer<DepthwiseGradient>(conv, candidates); }
+void OfferDepthwise(const Convolution& conv, Candidates<Core>& candidates) {
+  const int64_t group = conv.group_in(), lanes = simd::FloatLanes();
+  const bool narrow = group == conv.group_out() && group < lanes && lanes % group == 0;
+  if (conv.groups > 1 && (group == 1 || narrow)) Offer<Depthwise>(conv, candidates);
+}
+
+void OfferDepthwiseGradient(const Convolution& conv, Candidates<Plan>& candidates) {
+  if (conv.groups > 1 && conv.group_in() == 1) Offer<DepthwiseGradient>(conv, candidates);
+}
 
 }  // namespace cpuopt

@@ -24,9 +24,11 @@ Contraction AsContraction(const Convolution& conv, const PaddedImage& padded) {
 // One contraction whose rows are the windows of the padded image.
 class Direct : public Core {
  public:
-  explicit Direct(const Convolution& conv) : conv_(conv), padded_(conv), tiled_(AsContraction(conv, padded_), conv.threads) {
+  explicit Direct(const Convolution& conv)
+      : conv_(conv), padded_(conv), tiled_(AsContraction(conv, padded_), conv.threads) {
     allows_residual_in_place = tiled_.writes_once();
-    scratch_bytes = padded_.copied_floats() * sizeof(float) + tiled_.scratch_bytes(), table_bytes = tiled_.table_bytes();
+    scratch_bytes = padded_.copied_floats() * sizeof(float) + tiled_.scratch_bytes(),
+    table_bytes = tiled_.table_bytes();
   }
 
   void Run(const Call& call, const simd::Epilogue& epilogue, float* out) const override {
@@ -59,8 +61,10 @@ Contraction AsFilterGradient(const Convolution& conv, const PaddedImage& padded)
 
 class DirectGradient : public FilterGradient {
  public:
-  explicit DirectGradient(const Convolution& conv) : padded_(conv), tiled_(AsFilterGradient(conv, padded_), conv.threads) {
-    scratch_bytes = padded_.copied_floats() * sizeof(float) + tiled_.scratch_bytes(), table_bytes = tiled_.table_bytes();
+  explicit DirectGradient(const Convolution& conv)
+      : padded_(conv), tiled_(AsFilterGradient(conv, padded_), conv.threads) {
+    scratch_bytes = padded_.copied_floats() * sizeof(float) + tiled_.scratch_bytes(),
+    table_bytes = tiled_.table_bytes();
   }
 
   void Run(const Call& call) const override {

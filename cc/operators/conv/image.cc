@@ -13,7 +13,8 @@ class Assemble : public Plan {
  public:
   explicit Assemble(const Problem& problem) : image_(problem) {
     outputs = {{image_.shape}};
-    for (int axis = 0; axis < 3; ++axis) whole_[axis].input = whole_[axis].output = image_.stored[axis] * image_.repeats[axis];
+    for (int axis = 0; axis < 3; ++axis)
+      whole_[axis].input = whole_[axis].output = image_.stored[axis] * image_.repeats[axis];
   }
 
   void Run(const Call& call) const override { image_.Copy(call, whole_, 1, call.Out()); }
@@ -26,7 +27,8 @@ class Assemble : public Plan {
 }  // namespace
 
 Image::Image(DimSpan dims) : shape(dims.begin(), dims.end()) {
-  Require(dims.size() >= 3 && dims.size() <= 5, "The input must have 3 to 5 dimensions, not ", ToString(dims));
+  Require(dims.size() >= 3 && dims.size() <= 5, "The input must have 3 to 5 dimensions, not ",
+          ToString(dims));
   part_channels = {shape.back()};
   std::copy_backward(shape.begin() + 1, shape.end() - 1, stored.end());
 }
@@ -35,19 +37,22 @@ Image::Image(const Problem& problem) : Image(problem.inputs[0].shape) {
   for (int64_t part = 1; part < problem.attributes.Int("parts"); ++part) {
     const Dims& other = problem.inputs[part].shape;
     Require(other.size() == shape.size() && std::equal(shape.begin(), shape.end() - 1, other.begin()),
-            "Cannot concatenate the channels of ", ToString(problem.inputs[0].shape), " and ", ToString(other));
+            "Cannot concatenate the channels of ", ToString(problem.inputs[0].shape), " and ",
+            ToString(other));
     part_channels.push_back(other.back());
     shape.back() += other.back();
   }
   const Dims factors = SpatialAttribute(problem.attributes, "repeats", shape.size());
   std::copy_backward(factors.begin(), factors.end(), repeats.end());
-  for (size_t axis = 0; axis < factors.size(); ++axis) shape[axis + 1] = Product({shape[axis + 1], factors[axis]});
+  for (size_t axis = 0; axis < factors.size(); ++axis)
+    shape[axis + 1] = Product({shape[axis + 1], factors[axis]});
 }
 
 void Image::Copy(const Call& call, const Window& window, int64_t multiplier, float* to) const {
   const WindowAxis &deep = window[0], &high = window[1], &wide = window[2];
   const int64_t pixel = channels() * multiplier, width = wide.extent(), height = high.extent();
-  const int64_t first = std::clamp<int64_t>(wide.before, 0, width), end = std::clamp(wide.before + wide.input, first, width);
+  const int64_t first = std::clamp<int64_t>(wide.before, 0, width),
+                end = std::clamp(wide.before + wide.input, first, width);
   const bool whole_rows = part_channels.size() == 1 && repeats[2] == 1;
   call.threads.ForRanges(batch() * deep.extent() * height, StreamCycles(width * pixel), [&](Range rows, int) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {

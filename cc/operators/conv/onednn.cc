@@ -12,14 +12,16 @@ onednn::ConvolutionShape ShapeOf(const Convolution& conv) {
   auto channels_last = [&](const Dims& shape) {
     const Dims strides = DenseStrides(shape);
     onednn::Layout layout{{shape[0], shape[4]}, {strides[0], 1}};
-    for (int axis = 1 + skipped; axis < 4; ++axis) layout.shape.push_back(shape[axis]), layout.strides.push_back(strides[axis]);
+    for (int axis = 1 + skipped; axis < 4; ++axis)
+      layout.shape.push_back(shape[axis]), layout.strides.push_back(strides[axis]);
     return layout;
   };
   const Dims sizes = conv.window.Each(&WindowAxis::input);
   const Convolution::Filter& filter = conv.filter;
   onednn::ConvolutionShape shape{
       .in = channels_last({conv.image.batch(), sizes[0], sizes[1], sizes[2], conv.image.channels()}),
-      .filter = {{conv.groups, conv.group_out(), conv.group_in()}, {filter.group_step, filter.out_step, filter.in_step}},
+      .filter = {{conv.groups, conv.group_out(), conv.group_in()},
+                 {filter.group_step, filter.out_step, filter.in_step}},
       .out = channels_last(conv.window.OutputShape(5, conv.image.batch(), conv.out_channels))};
   for (int i = skipped; i < 3; ++i) {
     const WindowAxis& axis = conv.window[i];
@@ -41,7 +43,8 @@ class OneDnn : public Core {
 
   void Run(const Call& call, const simd::Epilogue& epilogue, float* out) const override {
     const float* weights = conv_.Weights(call);
-    const Derived packed(call, conv_.filter.constant, format_, {weights}, primitive_->packed_bytes() / sizeof(float),
+    const Derived packed(call, conv_.filter.constant, format_, {weights},
+                         primitive_->packed_bytes() / sizeof(float),
                          [&](float* to) { primitive_->Pack(call.threads, weights, to); });
     primitive_->Run(call.threads, call.In(0), packed.get(), out);
     ApplyEpilogue(call.threads, epilogue, out, out, conv_.pixels(), conv_.out_channels);
@@ -57,13 +60,18 @@ class OneDnn : public Core {
 
 void OfferOneDnn(const Convolution& conv, Candidates<Core>& candidates) {
   const bool forward = *std::min_element(conv.filter.tap_steps.begin(), conv.filter.tap_steps.end()) > 0;
-  if (!forward || !conv.image.dense() || !conv.dense_output()) return;
-  const double depth = double(conv.window.taps()) * conv.group_in(), outputs = double(conv.pixels()) * conv.out_channels;
-  const double cycles = Overlapped(1.1 * conv.groups * MultiplyCycles(conv.pixels(), depth, conv.group_out()), StreamCycles(depth * conv.out_channels));
-  candidates.push_back({"onednn", cycles + StreamCycles(2 * outputs) + 20000, [conv]() -> std::unique_ptr<Core> {
-                          auto primitive = onednn::Convolution(ShapeOf(conv), conv.threads);
-                          return primitive ? std::make_unique<OneDnn>(conv, std::move(primitive)) : nullptr;
-                        }});
+  if (!forward || conv.window[0].before < 0 || conv.window[1].before < 0 || conv.window[2].before < 0 ||
+      !conv.image.dense() || !conv.dense_output())
+    return;
+  const double depth = double(conv.window.taps()) * conv.group_in(),
+               outputs = double(conv.pixels()) * conv.out_channels;
+  const double cycles = Overlapped(1.1 * conv.groups * MultiplyCycles(conv.pixels(), depth, conv.group_out()),
+                                   WeightCycles(depth * conv.out_channels));
+  candidates.push_back(
+      {"onednn", cycles + StreamCycles(2 * outputs) + 20000, [conv]() -> std::unique_ptr<Core> {
+         auto primitive = onednn::Convolution(ShapeOf(conv), conv.threads);
+         return primitive ? std::make_unique<OneDnn>(conv, std::move(primitive)) : nullptr;
+       }});
 }
 
 }  // namespace cpuopt

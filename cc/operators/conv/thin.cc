@@ -2,6 +2,7 @@
 
 #include "cc/operators/contraction.h"
 #include "cc/operators/cost.h"
+#include "cc/simd/elementwise.h"
 #include "cc/simd/reduce.h"
 
 namespace cpuopt {
@@ -12,7 +13,8 @@ Contraction AsContraction(const Convolution& conv, const PaddedImage& padded) {
   const Convolution::Filter& filter = conv.filter;
   const WindowAxis& wide = conv.window[2];
   const int64_t columns = wide.taps * conv.out_channels;
-  const Dims steps = DenseStrides({conv.image.batch(), conv.window[0].output, conv.window[1].output, wide.extent(), columns});
+  const Dims steps = DenseStrides(
+      {conv.image.batch(), conv.window[0].output, conv.window[1].output, wide.extent(), columns});
   Contraction c{.b_constant = filter.constant};
   c.rows.Add(conv.image.batch(), {padded.steps()[0], steps[0]});
   for (int i = 0; i < 2; ++i) {
@@ -31,27 +33,34 @@ Contraction AsContraction(const Convolution& conv, const PaddedImage& padded) {
 // second pass adds up their shifted products.
 class Thin : public Core {
  public:
-  explicit Thin(const Convolution& conv) : conv_(conv), padded_(conv), tiled_(AsContraction(conv, padded_), conv.threads) {
+  explicit Thin(const Convolution& conv)
+      : conv_(conv), padded_(conv), tiled_(AsContraction(conv, padded_), conv.threads) {
     const WindowAxis& wide = conv.window[2];
     rows_ = conv.pixels() / wide.output, row_floats_ = wide.extent() * wide.taps * conv.out_channels;
-    scratch_bytes = (padded_.copied_floats() + Product({rows_, row_floats_})) * sizeof(float) + tiled_.scratch_bytes();
+    scratch_bytes =
+        (padded_.copied_floats() + Product({rows_, row_floats_})) * sizeof(float) + tiled_.scratch_bytes();
     table_bytes = tiled_.table_bytes();
   }
 
   void Run(const Call& call, const simd::Epilogue& epilogue, float* out) const override {
     Scratch<float> copy;
     const Scratch<float> products(rows_ * row_floats_);
-    tiled_.Run(call, {padded_.Read(call, copy), call.inputs[conv_.filter.input], conv_.Weights(call), products.get()});
+    tiled_.Run(call, {padded_.Read(call, copy), call.inputs[conv_.filter.input], conv_.Weights(call),
+                      products.get()});
     const WindowAxis& wide = conv_.window[2];
     const int64_t channels = conv_.out_channels, columns = wide.taps * channels;
-    call.threads.ForRanges(rows_, wide.output * (wide.taps + 20), [&](Range rows, int) {
+    // Summing whole vectors, of which only the first channels of each pixel count, beats summing pixel by
+    // pixel.
+    const int64_t summed = (wide.output - 1) * columns + channels;
+    const Scratch<float> sums(summed, call.threads.count());
+    call.threads.ForRanges(rows_, Vectors(summed) * wide.taps, [&](Range rows, int worker) {
       for (int64_t row = rows.begin; row < rows.end; ++row) {
         const int64_t start = row * wide.output * channels;
-        for (int64_t x = 0; x < wide.output; ++x) {
-          simd::ReduceColumns(simd::Reduction::kSum, products.get() + row * row_floats_ + x * columns, wide.taps,
-                              wide.dilation * columns + channels, channels, out + start + x * channels);
-        }
-        if (!epilogue.empty()) simd::ApplyEpilogue(epilogue.At(start, 0), out + start, out + start, wide.output, channels);
+        simd::ReduceColumns(simd::Reduction::kSum, products.get() + row * row_floats_, wide.taps,
+                            wide.dilation * columns + channels, summed, sums.get(worker));
+        simd::Gather(sums.get(worker), sizeof(float), wide.output, columns, channels, 1, out + start);
+        if (!epilogue.empty())
+          simd::ApplyEpilogue(epilogue.At(start, 0), out + start, out + start, wide.output, channels);
       }
     });
   }
@@ -67,9 +76,12 @@ class Thin : public Core {
 
 void OfferThin(const Convolution& conv, Candidates<Core>& candidates) {
   const WindowAxis& wide = conv.window[2];
-  if (conv.groups > 1 || wide.taps == 1 || wide.stride > 1 || 2 * conv.out_channels > simd::FloatLanes() || !conv.dense_output()) return;
+  if (conv.groups > 1 || wide.taps == 1 || wide.stride > 1 || 2 * conv.out_channels > simd::FloatLanes() ||
+      !conv.dense_output())
+    return;
   const PaddedImage padded(conv);
-  const double cycles = AsContraction(conv, padded).Cycles() + StreamCycles(padded.copied_floats()) + conv.pixels() * (wide.taps + 20.0);
+  const double cycles = AsContraction(conv, padded).Cycles() + StreamCycles(padded.copied_floats()) +
+                        conv.pixels() * (wide.taps + 20.0);
   candidates.push_back({"thin", cycles, [conv] { return std::make_unique<Thin>(conv); }});
 }
 

@@ -35,23 +35,53 @@ class Phases : public Core {
   };
 
   // Phases that `preferred` does not apply to take their cheapest algorithm.
-  Phases(const std::vector<Phase>& phases, const std::string& preferred) {
+  Phases(std::vector<Phase> phases, const std::string& preferred) {
+    PadOnce(phases);
     allows_residual_in_place = true;
     for (const Phase& phase : phases) {
       Candidates<Core> candidates = ConvCandidates(phase.conv);
-      for (auto& candidate : candidates) candidate.cycles = candidate.algorithm == preferred ? -1 : candidate.cycles;
+      for (auto& candidate : candidates)
+        candidate.cycles = candidate.algorithm == preferred ? -1 : candidate.cycles;
       const Core& core = *cores_.emplace_back(Choose(candidates), phase.output_start).first;
       allows_residual_in_place &= core.allows_residual_in_place;
-      scratch_bytes = std::max(scratch_bytes, core.scratch_bytes);
+      scratch_bytes = std::max<int64_t>(scratch_bytes, core.scratch_bytes + padded_floats_ * sizeof(float));
       table_bytes += core.table_bytes + sizeof(Convolution);
     }
   }
 
   void Run(const Call& call, const simd::Epilogue& epilogue, float* out) const override {
-    for (const auto& [core, start] : cores_) core->Run(call, epilogue.At(start, 0), out + start);
+    const Scratch<float> padded(padded_floats_);
+    if (padded_floats_) image_.Copy(call, padding_, 1, padded.get());
+    const void* const inputs[] = {padded_floats_ ? padded.get() : call.inputs[0], call.inputs[1]};
+    for (const auto& [core, start] : cores_)
+      core->Run({inputs, {}, call.threads, call.weights}, epilogue.At(start, 0), out + start);
   }
 
  private:
+  // Lets all the phases read one copy, with the most padding that any of them needs.
+  void PadOnce(std::vector<Phase>& phases) {
+    if (std::none_of(phases.begin(), phases.end(),
+                     [](const Phase& phase) { return phase.conv.window.padded(); }))
+      return;
+    image_ = phases[0].conv.image;
+    for (int i = 0; i < 3; ++i) {
+      int64_t before = 0, after = 0;
+      for (const Phase& phase : phases)
+        before = std::max(before, phase.conv.window[i].before),
+        after = std::max(after, phase.conv.window[i].after());
+      padding_[i] = {
+          .input = image_.stored[i], .output = before + image_.stored[i] + after, .before = before};
+      for (Phase& phase : phases)
+        phase.conv.window[i].input = padding_[i].output, phase.conv.window[i].before -= before;
+    }
+    const Image padded(padding_.OutputShape(image_.shape.size(), image_.batch(), image_.channels()));
+    for (Phase& phase : phases) phase.conv.image = padded;
+    padded_floats_ = Product(padded.shape);
+  }
+
+  Image image_;
+  Window padding_;
+  int64_t padded_floats_ = 0;
   std::vector<std::pair<std::unique_ptr<Core>, int64_t>> cores_;
 };
 
@@ -89,7 +119,13 @@ Candidates<Plan> PlanConvTranspose(const Problem& problem) {
 
   std::vector<Phases::Phase> phases;
   for (int64_t index = 0; index < Product(phase_counts); ++index) {
-    Phases::Phase phase{{image, {}, groups, shape.back(), problem.threads, {1, filter.constant, 0, {}, 1, in, in / groups}, {output_steps[0]}}};
+    Phases::Phase phase{{image,
+                         {},
+                         groups,
+                         shape.back(),
+                         problem.threads,
+                         {1, filter.constant, 0, {}, 1, in, in / groups},
+                         {output_steps[0]}}};
     Convolution& conv = phase.conv;
     for (int axis = 0; axis < 3; ++axis) {
       const int64_t offset = index / DenseStrides(phase_counts)[axis] % phase_counts[axis];
@@ -109,7 +145,8 @@ Candidates<Plan> PlanConvTranspose(const Problem& problem) {
     auto fewer_taps = [](auto& a, auto& b) { return a.conv.window.taps() < b.conv.window.taps(); };
     cores = ConvCandidates(std::max_element(phases.begin(), phases.end(), fewer_taps)->conv);
     if (phases.size() > 1) {
-      for (auto& core : cores) core.make = [phases, name = core.algorithm] { return std::make_unique<Phases>(phases, name); };
+      for (auto& core : cores)
+        core.make = [phases, name = core.algorithm] { return std::make_unique<Phases>(phases, name); };
     }
   }
   return Fuse(cores, Fusion(Fusion::Steps::Of(problem, 3), problem, shape, 1));

@@ -13,20 +13,23 @@ Dims SpatialAttribute(const Attributes& attributes, const char* name, size_t ran
   if (values.empty()) return Dims(rank - 2, 1);
   Require(values.size() == rank, name, " must have ", rank, " entries, like the input's shape");
   Require(values.front() == 1 && values.back() == 1, name, " must be 1 for the batch and the channels");
-  for (int64_t value : values) Require(value > 0 && value <= kLargestSetting, name, " must be positive and at most 2^30");
+  for (int64_t value : values)
+    Require(value > 0 && value <= kLargestSetting, name, " must be positive and at most 2^30");
   return Dims(values.begin() + 1, values.end() - 1);
 }
 
 Window Window::Of(const Attributes& attributes, DimSpan shape, DimSpan taps) {
   const size_t rank = shape.size();
-  const Dims strides = SpatialAttribute(attributes, "strides", rank), dilations = SpatialAttribute(attributes, "dilations", rank);
+  const Dims strides = SpatialAttribute(attributes, "strides", rank),
+             dilations = SpatialAttribute(attributes, "dilations", rank);
   const std::string& padding = attributes.String("padding");
   const Dims& pads = attributes.Ints("explicit_paddings");
   Require(pads.size() == (padding == "EXPLICIT" ? 2 * rank : 0), "explicit_paddings must have ", 2 * rank,
           " entries for EXPLICIT padding, and none otherwise");
   for (size_t i = 0; i < pads.size(); ++i) {
     const int64_t most = i < 2 || i + 2 >= pads.size() ? 0 : kLargestSetting;
-    Require(pads[i] >= 0 && pads[i] <= most, "explicit_paddings must be 0 for the batch and the channels, and from 0 to 2^30 elsewhere");
+    Require(pads[i] >= 0 && pads[i] <= most,
+            "explicit_paddings must be 0 for the batch and the channels, and from 0 to 2^30 elsewhere");
   }
 
   Window window;
@@ -43,7 +46,8 @@ Window Window::Of(const Attributes& attributes, DimSpan shape, DimSpan taps) {
     const int64_t padded = axis.input + axis.before + (pads.empty() ? 0 : pads[2 * i + 3]);
     const int64_t span = Product({axis.taps - 1, axis.dilation}) + 1;
     axis.output = (padded - span + axis.stride) / axis.stride;
-    Require(axis.output >= 0, "Computed output size would be negative: a window of ", span, " on an input of ", padded);
+    Require(axis.output >= 0, "Computed output size would be negative: a window of ", span,
+            " on an input of ", padded);
   }
   return window;
 }

@@ -22,7 +22,9 @@ struct Window : std::array<WindowAxis, 3> {
   // channels-last form, for an image of `shape`.
   static Window Of(const Attributes& attributes, DimSpan shape, DimSpan taps);
 
-  Dims Each(int64_t WindowAxis::* field) const { return {(*this)[0].*field, (*this)[1].*field, (*this)[2].*field}; }
+  Dims Each(int64_t WindowAxis::* field) const {
+    return {(*this)[0].*field, (*this)[1].*field, (*this)[2].*field};
+  }
   int64_t taps() const { return Product(Each(&WindowAxis::taps)); }
   int64_t outputs() const { return Product(Each(&WindowAxis::output)); }
   int64_t inputs() const { return Product(Each(&WindowAxis::input)); }

@@ -13,31 +13,45 @@ namespace {
 
 // How the tiles and the output channels are dealt out. A task takes a block of tiles and a group of panels.
 struct Blocking {
+  static constexpr int64_t kTallest = 48, kRun = 32;  // tiles, and input channels of the filter
+
   Blocking(const Convolution& conv, const WinogradTiling& tiling)
       : points(tiling.tile().points()),
+        taps(tiling.tile().taps()),
         depth(tiling.depth()),
         row_step(RoundUp(depth, simd::FloatLanes()) + simd::FloatLanes()),
         width(PanelWidth(conv.out_channels)),
         panels(CeilDiv(conv.out_channels, width)),
-        grain(simd::TileRows(width)) {
-    const int64_t tiles = tiling.tiles(), cache = L2CacheBytes() / sizeof(float);
+        grain(simd::TileRows(width)),
+        runs(tiling.pieces() * CeilDiv(conv.image.channels(), kRun)) {
+    const int64_t tiles = tiling.tiles(), cache = L2CacheBytes() / sizeof(float), threads = conv.threads;
+    transforms_late = tiles <= kTallest && weights() > 4 * cache && points * kRun * width <= cache / 2;
     // A block's transformed inputs and products share the cache with the weights that stream through it.
     // The weights are read once per block, so the larger they are, the taller a block has to be.
     const int64_t fit = cache * 5 / 8 / (points * (row_step + width));
-    const int64_t shortest = weights() > 4 * cache ? 48 : weights() > cache / 4 ? 18 : 12;
-    blocks = CeilDiv(tiles, std::max(grain, std::clamp<int64_t>(fit, shortest, 48) / grain * grain));
-    const int64_t threads = conv.threads;
-    if (blocks > 1 || panels < threads) blocks = std::min(CeilDiv(tiles, grain), RoundUp(blocks, std::max<int64_t>(1, threads / (blocks > 1 ? 1 : panels))));
+    const int64_t shortest = weights() > 4 * cache ? kTallest : weights() > cache / 4 ? 18 : 12;
+    blocks = CeilDiv(tiles, std::max(grain, std::clamp(fit, shortest, kTallest) / grain * grain));
+    const int64_t sharing = blocks > 1 ? threads : std::max<int64_t>(1, threads / panels);
+    if (!transforms_late) blocks = std::min(CeilDiv(tiles, grain), RoundUp(blocks, sharing));
     groups = blocks < 8 * threads ? panels : 1;
     tallest = Piece(tiles, blocks, 0, grain).size();
     input_step = tallest * row_step + simd::FloatLanes(), product_step = tallest * width + simd::FloatLanes();
   }
 
   int64_t weights() const { return Product({panels, points, depth, width}); }
-  int64_t floats_per_worker() const { return points * (input_step + product_step + width); }
+  int64_t run_floats() const { return kRun * width; }
+  int64_t gathered_weights() const { return Product({panels, runs, taps, run_floats()}); }
+  int64_t run_step() const { return run_floats() + simd::FloatLanes(); }
+  int64_t floats_per_worker() const {
+    return points * (input_step + product_step + width) +
+           (transforms_late ? points * run_step() + taps * run_floats() : 0);
+  }
 
-  int64_t points, depth, row_step, width, panels, grain;
+  int64_t points, taps, depth, row_step, width, panels, grain, runs;
   int64_t blocks, groups, tallest, input_step, product_step;
+  // With few tiles, fetching transformed weights takes longer than multiplying. Then the filter is kept as it
+  // is, and each run of it is transformed into the cache just before its use.
+  bool transforms_late;
 };
 
 class Winograd : public Core {
@@ -48,8 +62,15 @@ class Winograd : public Core {
         blocking_(conv, tiling_),
         input_rows_(Multiples(blocking_.tallest, blocking_.row_step)),
         product_rows_(Multiples(blocking_.tallest, blocking_.width)),
-        format_("winograd" + ToString({tile.depth.outputs, tile.plane.outputs, tile.plane.taps}) + conv.FilterFormat()) {
-    scratch_bytes = sizeof(float) * (blocking_.floats_per_worker() * conv.threads + (conv.filter.constant ? 0 : blocking_.weights()));
+        format_(
+            "winograd" +
+            ToString({blocking_.transforms_late, tile.depth.outputs, tile.plane.outputs, tile.plane.taps}) +
+            conv.FilterFormat()) {
+    for (int64_t piece = 0; piece < tiling_.pieces(); ++piece)
+      tap_offsets_.push_back(tiling_.TapOffsets(piece, conv.filter.tap_steps));
+    const bool temporary = !conv.filter.constant && !blocking_.transforms_late;
+    scratch_bytes = sizeof(float) *
+                    (blocking_.floats_per_worker() * conv.threads + (temporary ? blocking_.weights() : 0));
   }
 
   void Run(const Call& call, const simd::Epilogue& epilogue, float* out) const override {
@@ -63,68 +84,131 @@ class Winograd : public Core {
   }
 
  private:
-  // Lays the filter out as [panel, point, depth, width].
-  void TransformFilter(const Call& call, float* packed) const {
-    constexpr int64_t kChannels = 8;
-    const Convolution::Filter& filter = conv_.filter;
+  // The stretch of the depth that a run of the filter covers.
+  Range DepthOf(int64_t run) const {
+    const int64_t channels = conv_.image.channels(), per_piece = CeilDiv(channels, Blocking::kRun);
+    const int64_t first = run % per_piece * Blocking::kRun, start = run / per_piece * channels;
+    return {start + first, start + std::min(channels, first + Blocking::kRun)};
+  }
+
+  // Copies a run as [tap, channel, width].
+  void GatherRun(const Call& call, int64_t panel, int64_t run, float* to) const {
     const Blocking& b = blocking_;
-    const int taps = tiling_.tile().taps();
-    const int64_t channels = conv_.image.channels(), runs = CeilDiv(channels, kChannels), pieces = tiling_.pieces();
-    const int64_t tap_step = kChannels * b.width;
-    const Scratch<float> gathered(taps * tap_step, call.threads.count());
-    call.threads.ForRanges(b.panels * pieces * runs, StreamCycles(b.points * tap_step), [&](Range range, int worker) {
-      for (int64_t index = range.begin; index < range.end; ++index) {
-        const int64_t channel = index % runs * kChannels, piece = index / runs % pieces, panel = index / runs / pieces;
-        const int64_t count = std::min(kChannels, channels - channel), columns = std::min(b.width, conv_.out_channels - panel * b.width);
-        const float* from = conv_.Weights(call) + channel * filter.in_step + panel * b.width * filter.out_step;
-        const auto offsets = tiling_.TapOffsets(piece, filter.tap_steps);
-        for (int tap = 0; tap < taps; ++tap) {
-          float* to = gathered.get(worker) + tap * tap_step;
-          if (!offsets[tap] || columns < b.width) std::fill_n(to, tap_step, 0.0f);
-          if (offsets[tap]) simd::PackPanel(from + *offsets[tap], count, filter.in_step, columns, filter.out_step, to, b.width);
-        }
-        simd::WinogradFilter(tiling_.tile(), gathered.get(worker), tap_step, count * b.width,
-                             packed + (panel * b.points * b.depth + piece * channels + channel) * b.width, b.depth * b.width);
+    const Range depth = DepthOf(run);
+    const int64_t channels = conv_.image.channels(),
+                  columns = std::min(b.width, conv_.out_channels - panel * b.width);
+    const Convolution::Filter& filter = conv_.filter;
+    const float* from =
+        conv_.Weights(call) + depth.begin % channels * filter.in_step + panel * b.width * filter.out_step;
+    for (const std::optional<int64_t>& offset : tap_offsets_[depth.begin / channels]) {
+      if (!offset || columns < b.width) std::fill_n(to, b.run_floats(), 0.0f);
+      if (offset)
+        simd::PackPanel(from + *offset, depth.size(), filter.in_step, columns, filter.out_step, to, b.width);
+      to += b.run_floats();
+    }
+  }
+
+  // The gathered runs of each panel, or the transformed filter as [panel, point, depth, width].
+  Derived PackFilter(const Call& call) const {
+    const Blocking& b = blocking_;
+    auto fill = [&](float* packed) {
+      const Scratch<float> gathered(b.taps * b.run_floats(), call.threads.count());
+      call.threads.ForRanges(
+          b.panels * b.runs, StreamCycles(b.points * b.run_floats()), [&](Range range, int worker) {
+            for (int64_t index = range.begin; index < range.end; ++index) {
+              GatherRun(call, index / b.runs, index % b.runs,
+                        b.transforms_late ? packed + index * b.taps * b.run_floats() : gathered.get(worker));
+              if (b.transforms_late) continue;
+              const Range depth = DepthOf(index % b.runs);
+              simd::WinogradFilter(
+                  tiling_.tile(), gathered.get(worker), b.run_floats(), depth.size() * b.width,
+                  packed + (index / b.runs * b.points * b.depth + depth.begin) * b.width, b.depth * b.width);
+            }
+          });
+    };
+    return Derived(call, conv_.filter.constant, format_, {call.inputs[conv_.filter.input]},
+                   b.transforms_late ? b.gathered_weights() : b.weights(), fill,
+                   b.transforms_late ? Derived::kOnlyIfCached : Derived::kAlways);
+  }
+
+  void MultiplyPanel(const Call& call, const float* packed, int64_t panel, int64_t tiles, int64_t columns,
+                     float* inputs) const {
+    const Blocking& b = blocking_;
+    float* products = inputs + b.points * b.input_step;
+    auto multiply = [&](int64_t point, Range depth, const float* weights, const float* next) {
+      simd::Multiply({inputs + point * b.input_step,
+                      input_rows_.data(),
+                      &depth.begin,
+                      1,
+                      depth.size(),
+                      1,
+                      weights,
+                      b.width,
+                      products + point * b.product_step,
+                      product_rows_.data(),
+                      tiles,
+                      RoundUp(columns, simd::FloatLanes()),
+                      depth.begin > 0,
+                      {},
+                      next});
+    };
+    for (int64_t point = 0; point < b.points && !b.transforms_late; ++point) {
+      const float* weights = packed + (panel * b.points + point) * b.depth * b.width;
+      multiply(point, {0, b.depth}, weights, weights + b.depth * b.width);
+    }
+    float *transformed = products + b.points * (b.product_step + b.width),
+          *gathered = transformed + b.points * b.run_step();
+    for (int64_t run = 0; run < b.runs && b.transforms_late; ++run) {
+      const int64_t floats = b.taps * b.run_floats();
+      const float* taps = packed ? packed + (panel * b.runs + run) * floats : gathered;
+      if (!packed) GatherRun(call, panel, run, gathered);
+      const Range depth = DepthOf(run);
+      simd::WinogradFilter(tiling_.tile(), taps, b.run_floats(), depth.size() * b.width, transformed,
+                           b.run_step());
+      for (int64_t point = 0; point < b.points; ++point) {
+        multiply(point, depth, transformed + point * b.run_step(),
+                 packed ? taps + floats + point * floats / b.points : nullptr);
       }
-    });
+    }
   }
 
   // Returns whether every output was finite.
   bool RunTiles(const Call& call, const simd::Epilogue& epilogue, float* out) const {
     const Blocking& b = blocking_;
-    const Derived weights(call, conv_.filter.constant, format_, {call.inputs[conv_.filter.input]}, b.weights(),
-                          [&](float* packed) { TransformFilter(call, packed); });
+    const Derived packed = PackFilter(call);
     const Scratch<float> scratch(b.floats_per_worker(), call.threads.count());
     absl::FixedArray<int64_t> transformed(call.threads.count(), -1);
     std::atomic<bool> finite = true;
     call.threads.For(b.blocks * b.groups, [&](int64_t task, int worker) {
       const int64_t block = task / b.groups;
-      const Range tiles = Piece(tiling_.tiles(), b.blocks, block, b.grain), panels = Piece(b.panels, b.groups, task % b.groups);
-      float *inputs = scratch.get(worker), *products = inputs + b.points * b.input_step;
+      const Range tiles = Piece(tiling_.tiles(), b.blocks, block, b.grain),
+                  panels = Piece(b.panels, b.groups, task % b.groups);
+      float* inputs = scratch.get(worker);
       if (transformed[worker] != block) {
-        for (int64_t i = 0; i < tiles.size(); ++i) tiling_.TransformInput(call, tiles.begin + i, inputs + i * b.row_step, b.input_step);
+        for (int64_t i = 0; i < tiles.size(); ++i)
+          tiling_.TransformInput(call, tiles.begin + i, inputs + i * b.row_step, b.input_step);
         transformed[worker] = block;
       }
       for (int64_t panel = panels.begin; panel < panels.end && finite; ++panel) {
-        const int64_t column = panel * b.width, columns = std::min(b.width, conv_.out_channels - column), start = 0;
-        for (int64_t point = 0; point < b.points; ++point) {
-          const float* weight = weights.get() + (panel * b.points + point) * b.depth * b.width;
-          simd::Multiply({inputs + point * b.input_step, input_rows_.data(), &start, 1, b.depth, 1, weight, b.width,
-                          products + point * b.product_step, product_rows_.data(), tiles.size(),
-                          RoundUp(columns, simd::FloatLanes()), false, {}, weight + b.depth * b.width});
-        }
-        if (!Finish(tiles, products, columns, epilogue.At(column, column), out + column)) finite = false;
+        const int64_t column = panel * b.width, columns = std::min(b.width, conv_.out_channels - column);
+        MultiplyPanel(call, packed.get(), panel, tiles.size(), columns, inputs);
+        if (!Finish(tiles, inputs + b.points * b.input_step, columns, epilogue.At(column, column),
+                    out + column))
+          finite = false;
       }
     });
     return finite;
   }
 
-  bool Finish(Range tiles, float* products, int64_t columns, const simd::Epilogue& epilogue, float* out) const {
+  bool Finish(Range tiles, float* products, int64_t columns, const simd::Epilogue& epilogue,
+              float* out) const {
     const Blocking& b = blocking_;
     float* outputs = products + b.points * b.product_step;
     int64_t positions[simd::kMostWinogradPoints], offsets[simd::kMostWinogradPoints];
     for (int64_t i = 0; i < tiles.size(); ++i) {
-      if (!simd::WinogradOutput(tiling_.tile(), products + i * b.width, b.product_step, columns, outputs, b.width)) return false;
+      if (!simd::WinogradOutput(tiling_.tile(), products + i * b.width, b.product_step, columns, outputs,
+                                b.width))
+        return false;
       const int count = tiling_.ListOutputs(tiles.begin + i, b.width, positions, offsets);
       simd::ApplyEpilogue(epilogue, outputs, positions, out, offsets, count, columns);
     }
@@ -136,6 +220,7 @@ class Winograd : public Core {
   Blocking blocking_;
   std::vector<int64_t> input_rows_, product_rows_;
   std::string format_;
+  std::vector<std::vector<std::optional<int64_t>>> tap_offsets_;  // by piece
 };
 
 double Cycles(const Convolution& conv, simd::WinogradTile tile) {
@@ -144,10 +229,17 @@ double Cycles(const Convolution& conv, simd::WinogradTile tile) {
   const double products = double(tiling.tiles()) * b.points;
   const double rereads = b.weights() * int64_t{sizeof(float)} > L2CacheBytes() / 2 ? (b.blocks - 1) / 2.0 : 0;
   const double repeats = std::min<double>(b.groups, CeilDiv(conv.threads, b.blocks));
-  const double inputs = tiling.tiles() * tiling.pieces() * tiling.TransformCycles(conv.image.channels()) * repeats;
+  const double inputs =
+      tiling.tiles() * tiling.pieces() * tiling.TransformCycles(conv.image.channels()) * repeats;
   const double outputs = tiling.tiles() * b.panels * tiling.TransformCycles(b.width);
+  const double multiplying = MultiplyCycles(products, b.depth, conv.out_channels);
+  if (b.transforms_late) {
+    return Overlapped(1.1 * multiplying + 3 * Vectors(b.weights()), WeightCycles(b.gathered_weights())) +
+           inputs + outputs;
+  }
   const double filter = conv.filter.constant ? 0 : StreamCycles(b.weights());
-  return Overlapped(MultiplyCycles(products, b.depth, conv.out_channels), StreamCycles(b.weights() * (1 + rereads))) + inputs + outputs + filter;
+  return Overlapped(multiplying, WeightCycles(b.weights()) + StreamCycles(b.weights() * rereads)) + inputs +
+         outputs + filter;
 }
 
 }  // namespace
@@ -155,7 +247,8 @@ double Cycles(const Convolution& conv, simd::WinogradTile tile) {
 void OfferWinograd(const Convolution& conv, Candidates<Core>& candidates) {
   for (const auto& [name, tile] : kWinogradTiles) {
     if (!WinogradTiling::Applies(conv, tile)) continue;
-    candidates.push_back({name, Cycles(conv, tile), [conv, tile = tile] { return std::make_unique<Winograd>(conv, tile); }});
+    candidates.push_back(
+        {name, Cycles(conv, tile), [conv, tile = tile] { return std::make_unique<Winograd>(conv, tile); }});
   }
 }
 

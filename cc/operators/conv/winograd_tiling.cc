@@ -5,7 +5,12 @@
 namespace cpuopt {
 
 WinogradTiling::WinogradTiling(const Convolution& conv, simd::WinogradTile tile)
-    : image_(conv.image), window_(conv.window), output_steps_(conv.output_steps), tile_(tile), tile_counts_{conv.image.batch()}, zeros_(conv.image.channels()) {
+    : image_(conv.image),
+      window_(conv.window),
+      output_steps_(conv.output_steps),
+      tile_(tile),
+      tile_counts_{conv.image.batch()},
+      zeros_(conv.image.channels()) {
   for (int i = 0; i < 3; ++i) {
     const WindowAxis& axis = window_[i];
     tile_counts_.push_back(CeilDiv(axis.output, Along(i).outputs * axis.dilation) * axis.dilation);
@@ -22,7 +27,8 @@ bool WinogradTiling::Applies(const Convolution& conv, simd::WinogradTile tile) {
 }
 
 double WinogradTiling::TransformCycles(int64_t channels) const {
-  return tile_.points() * (Vectors(channels) * (tile_.depth.points() > 1 ? 5.5 : 4) + 3);
+  const double partial_vector = channels % simd::FloatLanes() ? 6 : 0;
+  return tile_.points() * (Vectors(channels) * (tile_.depth.points() > 1 ? 8 : 5) + 3 + partial_vector);
 }
 
 std::array<int64_t, 4> WinogradTiling::Origin(int64_t tile) const {
@@ -44,10 +50,12 @@ void WinogradTiling::TransformInput(const Call& call, int64_t tile, float* point
     int64_t stored[3][6], rest = piece, pixels_per_step = 1;
     for (int i = 2; i >= 0; rest /= piece_counts_[i], pixels_per_step *= image_.stored[i], --i) {
       const WindowAxis& axis = window_[i];
-      const int64_t first = origin[i + 1] + rest % piece_counts_[i] * Along(i).taps * axis.dilation - axis.before;
+      const int64_t first =
+          origin[i + 1] + rest % piece_counts_[i] * Along(i).taps * axis.dilation - axis.before;
       for (int point = 0; point < Along(i).points(); ++point) {
         const int64_t at = first + point * axis.dilation, repeat = image_.repeats[i];
-        stored[i][point] = at < 0 || at >= axis.input ? -1 : (repeat == 1 ? at : at / repeat) * pixels_per_step;
+        stored[i][point] =
+            at < 0 || at >= axis.input ? -1 : (repeat == 1 ? at : at / repeat) * pixels_per_step;
       }
     }
     for (size_t part = 0; part < image_.part_channels.size(); ++part) {
@@ -58,7 +66,8 @@ void WinogradTiling::TransformInput(const Call& call, int64_t tile, float* point
         for (int y = 0; y < side; ++y) {
           for (int x = 0; x < side; ++x) {
             const bool inside = (stored[0][z] | stored[1][y] | stored[2][x]) >= 0;
-            *pixel++ = inside ? image + (stored[0][z] + stored[1][y] + stored[2][x]) * channels : zeros_.data();
+            *pixel++ =
+                inside ? image + (stored[0][z] + stored[1][y] + stored[2][x]) * channels : zeros_.data();
           }
         }
       }
@@ -68,7 +77,8 @@ void WinogradTiling::TransformInput(const Call& call, int64_t tile, float* point
   }
 }
 
-int WinogradTiling::ListOutputs(int64_t tile, int64_t position_step, int64_t* positions, int64_t* offsets) const {
+int WinogradTiling::ListOutputs(int64_t tile, int64_t position_step, int64_t* positions,
+                                int64_t* offsets) const {
   const auto origin = Origin(tile);
   int64_t start = origin[0] * output_steps_[0], counts[3], steps[3];
   for (int i = 0; i < 3; ++i) {

@@ -6,8 +6,9 @@
 namespace cpuopt {
 
 inline constexpr std::pair<const char*, simd::WinogradTile> kWinogradTiles[] = {
-    {"winograd_4x4", {{1, 1}, {4, 3}}},   {"winograd_2x2", {{1, 1}, {2, 3}}},   {"winograd_2x2_of_5x5", {{1, 1}, {2, 5}}},
-    {"winograd_2x4x4", {{2, 3}, {4, 3}}}, {"winograd_2x2x2", {{2, 3}, {2, 3}}}, {"winograd_4x4x4", {{4, 3}, {4, 3}}}};
+    {"winograd_4x4", {{1, 1}, {4, 3}}},        {"winograd_2x2", {{1, 1}, {2, 3}}},
+    {"winograd_2x2_of_5x5", {{1, 1}, {2, 5}}}, {"winograd_2x4x4", {{2, 3}, {4, 3}}},
+    {"winograd_2x2x2", {{2, 3}, {2, 3}}},      {"winograd_4x4x4", {{4, 3}, {4, 3}}}};
 
 // Cuts a convolution of stride one into Winograd tiles.
 //

@@ -63,7 +63,9 @@ class Rewrites:
 
 @contextlib.contextmanager
 def watching(skip=()):
-    """Records the graphs that are rewritten meanwhile, and checks that one of our kernels ran if any is in them."""
+    """Records the graphs that are rewritten meanwhile, and checks that one of our kernels ran if any is in
+    them.
+    """
     seen, run = Rewrites(), hook.remapper.run
 
     def record(graph):
@@ -105,7 +107,9 @@ def widened(x):
 
 
 def check(function, *inputs, reference=None, unknown=(), tolerance=2e-5, skip=("chains",)):
-    """Runs `function` rewritten, and compares it with `reference`, or with itself on stock kernels in float64."""
+    """Runs `function` rewritten, and compares it with `reference`, or with itself on stock kernels in
+    float64.
+    """
     inputs = [np.asarray(x) for x in inputs]
     wide = [widened(x) for x in inputs]
     with stock():

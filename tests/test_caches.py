@@ -1,3 +1,4 @@
+import functools
 import gc
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -81,15 +82,17 @@ def test_weights_that_change_on_every_call_stop_being_cached_until_they_settle()
     w = tf.Variable(normal(32, 40))
     function = traced(lambda x: x @ w, X)
 
+    answers = []
+
     def train():
         for _ in range(30):
             w.assign_add(tf.ones(w.shape))
-            function(X)
+            answers.append(function(X))
 
     assert counted("weight_packs", train) < 5
-    uncached = function(X).numpy()
+
     assert counted("weight_packs", lambda: [function(X) for _ in range(10)]) == 1
-    np.testing.assert_array_equal(function(X), uncached)
+    np.testing.assert_array_equal(function(X), answers[-1])
 
 
 def test_a_graph_that_trains_a_variable_does_not_cache_it():
@@ -141,3 +144,10 @@ def test_concurrent_calls_give_the_same_bits_while_a_variable_is_reassigned():
 
     with ThreadPoolExecutor(8) as callers:
         list(callers.map(call, range(600)))
+
+
+def test_an_eager_call_caches_a_variable_and_not_a_tensor():
+    weights = normal(32, 40)
+    for weight, packs in (tf.Variable(weights), [1, 0]), (tf.constant(weights), [0, 0]):
+        call = functools.partial(tf_cpuopt.ops.fused_matmul, X, weight)
+        assert [counted("weight_packs", call) for _ in range(2)] == packs

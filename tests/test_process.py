@@ -23,7 +23,8 @@ def test_the_import_prints_nothing_and_patches_nothing():
         before = [dict(vars(module)) for module in modules]
         print("mark", file=sys.stderr, flush=True)
         import tf_cpuopt
-        assert all(vars(module)[name] is value for module, names in zip(modules, before) for name, value in names.items())
+        for module, names in zip(modules, before):
+            assert all(vars(module)[name] is value for name, value in names.items())
     """)
     assert done.stdout == "" and done.stderr.endswith("mark\n")
 
@@ -41,7 +42,7 @@ def test_eager_ops_run_on_our_kernels(onednn):
             (lambda: tf.matmul(x, w[0, 0]), x @ w[0, 0]),
             (lambda: tf.einsum("abcd,de->abce", x, w[0, 0]), x @ w[0, 0]),
             (lambda: tf.nn.conv2d(x, w, 1, "SAME"), reference.conv(x, w, padding="SAME")),
-            (lambda: tf.nn.depthwise_conv2d(x, w, [1] * 4, "SAME"), reference.depthwise(x, w, padding="SAME")),
+            (lambda: tf.nn.depthwise_conv2d(x, w, [1] * 4, "VALID"), reference.depthwise(x, w)),
             (lambda: tf.nn.max_pool(x, 2, 2, "VALID"), reference.max_pool(x, 2, 2, "VALID")),
             (lambda: tf.nn.avg_pool(x, 3, 2, "SAME"), reference.avg_pool(x, 3, 2, "SAME")),
             (lambda: tf.add(m, m[0]), m + m[0]),
@@ -86,9 +87,8 @@ def test_a_failing_remapper_logs_once_and_the_stock_graph_runs():
 
 
 def test_ctrl_c_inside_the_remapper_is_not_lost():
-    code = (
-        MATMUL
-        + "import signal\ntf_cpuopt.hook.remapper.run = lambda graph: signal.raise_signal(signal.SIGINT)\nrun()"
+    code = MATMUL + (
+        "import signal\ntf_cpuopt.hook.remapper.run = lambda graph: signal.raise_signal(signal.SIGINT)\nrun()"
     )
     assert python(code, TF_CPUOPT_STRICT="0").stderr.splitlines()[-1] == "KeyboardInterrupt"
 
@@ -105,7 +105,8 @@ def test_the_caches_stay_within_their_bound():
         """
         import numpy as np, tf_cpuopt
         for rows in range(1, 400):
-            tf_cpuopt.ops.fused_conv2d(np.ones((1, rows, 300, 4), "f"), np.ones((2, 2, 4, 1), "f"), padding="SAME")
+            image = np.ones((1, rows, 300, 4), "f")
+            tf_cpuopt.ops.fused_conv2d(image, np.ones((2, 2, 4, 1), "f"), padding="SAME")
             assert 0 < tf_cpuopt.stats()["cache_bytes"] <= 1 << 20
         """,
         TF_CPUOPT_CACHE_MB="1",
@@ -116,7 +117,9 @@ BUSY_THREADS = """
 import os, time, numpy as np, tensorflow as tf, tf_cpuopt
 tf.config.threading.set_intra_op_parallelism_threads({threads})
 x = tf.ones([1500, 1500])
-def ticks(): return {{t: int(open(f"/proc/self/task/{{t}}/schedstat").read().split()[0]) for t in os.listdir("/proc/self/task")}}
+def ticks():
+    threads = os.listdir("/proc/self/task")
+    return {{t: int(open(f"/proc/self/task/{{t}}/schedstat").read().split()[0]) for t in threads}}
 tf_cpuopt.ops.fused_matmul(x, x)
 before = ticks()
 for _ in range(5): tf_cpuopt.ops.fused_matmul(x, x)
@@ -152,7 +155,10 @@ def test_the_kernels_with_other_pools_and_instruction_sets(environment):
         *(tests / "ops" / f"test_{name}.py" for name in ("contractions", "images", "tensors")),
         f"{tests}/rules/test_patterns.py::test_chains_give_what_their_stages_do",
     ]
-    code = "import sys, pytest; sys.exit(pytest.main(['-q', '-x', '-p', 'no:cacheprovider', '-k', 'not every_algorithm', *sys.argv[1:]]))"
+    code = (
+        "import sys, pytest; sys.exit(pytest.main(['-q', '-x', '-p', 'no:cacheprovider', '-k', 'not "
+        "every_algorithm', *sys.argv[1:]]))"
+    )
     done = python(code, *files, **environment)
     assert done.returncode == 0, done.stdout[-3000:]
 

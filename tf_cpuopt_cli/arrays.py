@@ -23,7 +23,8 @@ def read(file: str) -> np.ndarray | dict[str, np.ndarray]:
 
 def read_inputs(files: Sequence[str]) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
     """Those by position and those by name."""
-    positional, named = [], {}
+    positional: list[np.ndarray] = []
+    named: dict[str, np.ndarray] = {}
     for argument in files:
         name, _, file = (
             ("", "", argument) if "=" not in argument or Path(argument).exists() else argument.partition("=")
@@ -48,7 +49,7 @@ def write(file: str, outputs: Mapping[str, np.ndarray]) -> None:
     if suffix == ".npz":
         np.savez(content, **plain)  # type: ignore[arg-type]
     elif suffix == ".npy" and len(plain) == 1:
-        np.save(content, *plain.values())
+        np.save(content, next(iter(plain.values())))
     else:
         raise ValueError(
             f"The outputs are {', '.join(plain)}; write them to an .npz file, or a single one to .npy"

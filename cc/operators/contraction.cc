@@ -14,8 +14,12 @@ constexpr int64_t kTallestBlock = 256;
 }  // namespace
 
 int64_t PanelWidth(int64_t columns) {
-  columns = std::max<int64_t>(columns, 1);
-  return RoundUp(CeilDiv(columns, CeilDiv(columns, simd::WidestPanel())), simd::FloatLanes());
+  const int64_t vectors = std::max<int64_t>(Vectors(columns), 1), most = Vectors(simd::WidestPanel());
+  // A short last panel unbalances the threads when there are few.
+  for (int64_t width = most; width >= 2 && vectors <= 3 * most; --width) {
+    if (vectors % width == 0) return width * simd::FloatLanes();
+  }
+  return CeilDiv(vectors, CeilDiv(vectors, most)) * simd::FloatLanes();
 }
 
 double Contraction::Cycles() const {
@@ -42,7 +46,7 @@ TiledContraction::TiledContraction(const Contraction& contraction, int threads)
   CutDepth();
   CutWork(threads);
   if (shape_.rows.rank() <= 1) {
-    const int64_t tallest = Piece(rows_, row_blocks_, 0, tile_rows_).size();
+    const int64_t tallest = RowsOf(0).size();
     a_rows_ = Multiples(tallest, shape_.rows.inner_stride(kA)),
     c_rows_ = Multiples(tallest, shape_.rows.inner_stride(kRowC));
   }
@@ -193,7 +197,7 @@ void TiledContraction::Bound::RunTask(int64_t task, int worker) const {
     const int64_t within = unit % (blocks * groups), outer = unit / (blocks * groups);
     const int64_t block = plan_.panels_first_ ? within % blocks : within / groups;
     const int64_t group = plan_.panels_first_ ? within / blocks : within % groups;
-    RunUnit(outer / plan_.batch_, outer % plan_.batch_, Piece(plan_.rows_, blocks, block, plan_.tile_rows_),
+    RunUnit(outer / plan_.batch_, outer % plan_.batch_, plan_.RowsOf(block),
             Piece(plan_.panels_, groups, group), !plan_.b_stays_in_cache_ || unit == units.begin, worker);
   }
 }

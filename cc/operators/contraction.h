@@ -72,6 +72,10 @@ class TiledContraction {
   void CutWork(int threads);
   void Pack(const float* b, int64_t panel, const Chunk& chunk, float* to) const;
   void PackRows(const float* a, const int64_t* a_rows, int64_t rows, const Chunk& chunk, float* to) const;
+  // Few rows are shared out evenly, and many in whole tiles.
+  Range RowsOf(int64_t block) const {
+    return Piece(rows_, row_blocks_, block, rows_ < 16 * tile_rows_ ? 1 : tile_rows_);
+  }
   int64_t output_size() const { return batch_ * rows_ * columns_; }
   int64_t packed_size() const { return Product({batch_, panels_, depth_, width_}); }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include "hwy/cache_control.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cc/simd/gemm.cc"
@@ -29,7 +28,11 @@ HWY_INLINE void MultiplyInto(const Gemm& g, int64_t row, Prefetcher ahead, std::
                              V... sums) {
   constexpr size_t kRows = sizeof...(I) / kVectors;
   const TileLayout<kVectors> tile{g.c_rows + row, 0, g.columns - int64_t{kVectors - 1} * Lanes()};
-  if (g.accumulate) ((sums = tile.PerElement(g.c, I)), ...);
+  if (g.accumulate) {
+    ((sums = tile.PerElement(g.c, I)), ...);
+  } else if (g.epilogue.bias) {
+    ((sums = tile.PerColumn(g.epilogue.bias, I)), ...);
+  }
   const float* b = g.b;
   const int64_t a_step = g.a_step, b_step = g.b_step;
   for (int64_t segment = 0; segment < g.segments; ++segment) {
@@ -41,7 +44,9 @@ HWY_INLINE void MultiplyInto(const Gemm& g, int64_t row, Prefetcher ahead, std::
       ((sums = hn::MulAdd(Splat(a[I / kVectors][k]), Load(b + I % kVectors * Lanes()), sums)), ...);
     }
   }
-  FinishTile(g.epilogue, tile, g.c, indices, sums...);
+  Epilogue rest = g.epilogue;
+  if (!g.accumulate) rest.bias = nullptr;
+  FinishTile(rest, tile, g.c, indices, sums...);
 }
 
 template <size_t kVectors, size_t... I>

@@ -10,7 +10,9 @@ from tf_cpuopt import native, ops
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-BINARY = "add subtract multiply divide maximum minimum equal not_equal less less_equal greater greater_equal".split()
+BINARY = (
+    "add subtract multiply divide maximum minimum equal not_equal less less_equal greater greater_equal"
+).split()
 SHAPES = [
     ((), ()),
     ((), (5,)),

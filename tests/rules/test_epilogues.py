@@ -193,6 +193,7 @@ def test_stock_fused_conv_is_lowered():
     def function(*inputs):
         attrs = {
             "num_args": {"i": 2},
+            "num_host_args": {"i": 0},
             "TArgs": {"list": {"type": [1, 1]}},
             "strides": {"list": {"i": [1, 2, 2, 1]}},
             "padding": {"s": b"SAME"},

@@ -16,7 +16,7 @@ def convnet(k, x, dtype):
         k.BatchNormalization(dtype=dtype)(k.Conv2D(16, 3, padding="same", use_bias=False, dtype=dtype)(x))
     )
     z = k.BatchNormalization(dtype=dtype)(
-        k.DepthwiseConv2D(3, padding="same", use_bias=False, dtype=dtype)(y)
+        k.DepthwiseConv2D(3, use_bias=False, dtype=dtype)(k.ZeroPadding2D(((0, 2), (1, 1)), dtype=dtype)(y))
     )
     y = k.Conv2D(8, 3, 2, activation="swish", dtype=dtype)(k.MaxPooling2D(dtype=dtype)(y + z))
     return k.GlobalAveragePooling2D(dtype=dtype)(
@@ -64,6 +64,8 @@ def test_gradients_and_moving_averages(library, network, unknown):
         "Conv2DBackpropFilter",
         "FusedBatchNormGradV3",
         "ReluGrad",
+        "Pad",
+        "Slice",
     } & set(rewrites.ops)
 
 

@@ -25,7 +25,10 @@ def command(*arguments, **options):
 
 
 def test_help_does_not_import_tensorflow():
-    code = "import atexit, sys, tf_cpuopt_cli; atexit.register(lambda: print('tensorflow' in sys.modules)); tf_cpuopt_cli.main()"
+    code = (
+        "import atexit, sys, tf_cpuopt_cli; atexit.register(lambda: print('tensorflow' in sys.modules)); "
+        "tf_cpuopt_cli.main()"
+    )
     printed = succeeds(code, "--help").stdout
     assert "optimize" in printed and printed.endswith("False\n")
 

@@ -189,8 +189,9 @@ def test_a_disk_that_takes_no_more_leaves_no_target(exported, tmp_path):
 def test_a_kill_leaves_no_target_and_the_next_run_cleans_up(exported, tmp_path):
     code = """
         import logging, os, sys, tf_cpuopt
-        logging.getLogger("tf_cpuopt").setLevel("INFO")
-        logging.getLogger("tf_cpuopt").addFilter(lambda record: "Checking" in record.msg and os.kill(os.getpid(), 9))
+        log = logging.getLogger("tf_cpuopt")
+        log.setLevel("INFO")
+        log.addFilter(lambda record: "Checking" in record.msg and os.kill(os.getpid(), 9))
         tf_cpuopt.optimize(*sys.argv[1:])
     """
     before = contents(exported)

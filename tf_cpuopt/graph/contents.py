@@ -56,6 +56,10 @@ def _fill(attrs: dict[str, Any], shape: Any, item: Any) -> Any:
     return np.full(shape.tolist(), item, item.dtype) if product(shape.tolist()) <= _MOST_ELEMENTS else None  # type: ignore[operator]
 
 
+def _prod(attrs: dict[str, Any], x: Any, axes: Any) -> Any:
+    return np.prod(x, tuple(axes.flat), keepdims=attrs["keep_dims"])
+
+
 def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda attrs, *operands: function(*operands)
 
@@ -76,8 +80,13 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "ExpandDims": _plain(lambda x, axis: np.expand_dims(x, axis.item())),
     "ConcatV2": _plain(lambda *parts: np.concatenate(parts[:-1], parts[-1].item())),
     "Pack": lambda attrs, *parts: np.stack(parts, attrs["axis"]),
-    "Prod": lambda attrs, x, axes: np.prod(x, tuple(axes.flat), keepdims=attrs["keep_dims"]),
+    "Prod": _prod,
     "StridedSlice": _strided_slice,
+    ("Slice"): _plain(
+        lambda x, begin, size: x[
+            tuple(slice(b, None if n == -1 else b + n) for b, n in zip(begin, size, strict=True))
+        ]
+    ),
     "GatherV2": _gather,
     "Range": _range,
     "InvertPermutation": _plain(lambda perm: [perm.tolist().index(axis) for axis in range(len(perm))]),

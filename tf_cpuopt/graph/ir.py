@@ -165,7 +165,9 @@ class Graph:
         return removed
 
     def gates(self, order: Sequence[Node]) -> dict[Node, frozenset[object]]:
-        """For each node, the branches that must be taken for it to run. Nodes with equal gates run together."""
+        """For each node, the branches that must be taken for it to run. Nodes with equal gates run
+        together.
+        """
         gates: dict[Node, frozenset[object]] = {}
         for node in order:
             parts = [gates.get(control, frozenset()) for control in node.controls]

@@ -77,6 +77,7 @@ _RULES: dict[str, Callable[[Node], _Partial]] = {
     "Reshape": _reshape,
     "Tile": _tile,
     "Transpose": _transpose,
+    "Slice": lambda node: _requested(node, 2),
     "Fill": lambda node: _requested(node, 0),
     "BroadcastTo": lambda node: _requested(node, 1),
     "BatchMatMulV2": _batch_matmul,

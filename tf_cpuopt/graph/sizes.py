@@ -45,8 +45,7 @@ Shape = tuple[Size, ...]
 
 
 def product(sizes: Sequence[Size]) -> Size:
-    result: Size = math.prod(sizes)  # type: ignore[type-var, assignment]
-    return result
+    return math.prod(sizes)
 
 
 def static(sizes: Sequence[Size] | None) -> tuple[int, ...] | None:

@@ -41,6 +41,16 @@ def call(op: str, *inputs: Tensor | list[Tensor], **attrs: Any) -> Any:
     # In a graph, the remapper knows better which variables are only read.
     if tf.executing_eagerly() or threads:
         attrs["constant_inputs"] = [index for index, item in enumerate(flat) if isinstance(item, tf.Variable)]
+    for item in flat if tf.executing_eagerly() else ():
+        if (
+            isinstance(item, tf.Variable)
+            and item.dtype == tf.float32
+            and item.shape.rank > 1
+            and hasattr(item, ("handle"))
+        ):
+            native.raw_ops.CpuoptReadWeight(
+                resource=item.handle
+            )  # lets it own its memory, so that it can be cached
     function = getattr(native.raw_ops, op)
     definition = attributes.op_definition(op)
     assert definition is not None
@@ -103,7 +113,7 @@ def epilogue(
 ) -> tuple[list[Tensor], dict[str, Any]]:
     """The last input and the attributes of an op that ends in an epilogue.
 
-    The steps are `fused_ops`, which take their operands from `args`, then `bias`, `residual` and `activation`.
+    The steps are `fused_ops`, with operands from `args`, then `bias`, `residual` and `activation`.
     """
     if num_args not in (None, len(args)):
         raise ValueError(f"num_args is {num_args}, but {len(args)} args were given")

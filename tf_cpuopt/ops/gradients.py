@@ -172,17 +172,21 @@ def _group_norm(attrs: Attrs, x: Tensor) -> Tensor:
 
 
 class _Convolution:
-    """A convolution is linear in its input and in its filter, so each of its three ops differentiates the others."""
+    """A convolution is linear in its input and in its filter, so each of its three ops differentiates the
+    others.
+    """
 
     def __init__(self, attrs: Attrs) -> None:
-        window = {name: attrs[name] for name in (*_WINDOW, "depthwise")}
-        self.output = lambda x, w: _raw.CpuoptFusedConv(images=[x], filter=w, args=[], **window)
-        self.input = lambda w, dy, shape: _raw.CpuoptFusedConvTranspose(
-            image=dy, filter=w, output_shape=shape, args=[], **window
-        )
-        self.filter = lambda x, dy, shape: _raw.CpuoptConvFilterGrad(
-            image=x, filter_shape=shape, gradient=dy, **window
-        )
+        self._attrs = {name: attrs[name] for name in (*_WINDOW, "depthwise")}
+
+    def output(self, x: Tensor, w: Tensor) -> Tensor:
+        return _raw.CpuoptFusedConv(images=[x], filter=w, args=[], **self._attrs)
+
+    def input(self, w: Tensor, dy: Tensor, shape: Tensor) -> Tensor:
+        return _raw.CpuoptFusedConvTranspose(image=dy, filter=w, output_shape=shape, args=[], **self._attrs)
+
+    def filter(self, x: Tensor, dy: Tensor, shape: Tensor) -> Tensor:
+        return _raw.CpuoptConvFilterGrad(image=x, filter_shape=shape, gradient=dy, **self._attrs)
 
 
 def _assembled_conv(attrs: Attrs, *inputs: Tensor) -> Tensor:

@@ -77,9 +77,9 @@ class Builder:
 
     def existing_transpose(self, x: Value, perm: tuple[int, ...]) -> Value | None:
         for user in x.users:
-            if user.op == "CpuoptTranspose" and user.attrs["perm"] == perm and user is not self.root:
-                if not user.controls and user.device == self.root.device:
-                    return user.output
+            same = user.op == "CpuoptTranspose" and user.attrs["perm"] == perm and user is not self.root
+            if same and not user.controls and user.device == self.root.device:
+                return user.output
         return None
 
     def gather(self, vector: Value, indices: Sequence[int]) -> Value:
@@ -104,7 +104,7 @@ class Builder:
             graph.add(node)
         for old, new in replacements.items():
             new.shape = old.shape if old.shape is not None else new.shape
-            new.content = old.content
+            new.content = new.content if old.content is None else old.content
             graph.redirect(old, new, old.users)
             graph.move_followers(old.node, new.node)
         last = next(reversed(replacements.values())).node

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from tf_cpuopt.graph.ir import Graph
 from tf_cpuopt.rewrite.rule import Rule
 
+_MOST_REWRITES_PER_NODE = 20
+
 
 @dataclass(frozen=True)
 class Sweep:
@@ -23,12 +25,15 @@ class Sweep:
             for op in rule.pattern.root_ops() if rule.name not in skipped else ():
                 by_op[op].append(rule)
         pending = graph.in_order()[:: 1 if self.consumers_first else -1]
+        allowed = _MOST_REWRITES_PER_NODE * len(pending)
         while pending:
             node = pending.pop()
             if node.op not in by_op or node not in graph.nodes:
                 continue
             for rule in by_op[node.op]:
                 if (made := rule.apply(graph, node)) is not None:
+                    if (allowed := allowed - 1) < 0:
+                        raise RuntimeError(f"The rules do not settle; the last was {rule.name}")
                     pending += reversed(made)
                     break
 

@@ -69,7 +69,7 @@ ACTIVATIONS = [
 ]
 
 
-def _build(name: str, b: Builder, x: Value, **attrs: float) -> Value:
+def _build(name: str, b: Builder, x: Value, **attrs: Any) -> Value:
     return standalone(b, x, [name], **attrs)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from tf_cpuopt.graph.equation import Equation
 from tf_cpuopt.graph.ir import FLOAT, Node, Value
@@ -56,7 +57,11 @@ def attention(b: Builder, scores: Value, chain: tuple[Node, ...], weights: Value
     program.add_steps(scores.node, 0)
     for node in chain:
         program.add(node)
-    attrs = {"scores_equation": str(made), "output_equation": str(used), "program": tuple(program.lines)}
+    attrs: dict[str, Any] = {
+        ("scores_equation"): str(made),
+        "output_equation": str(used),
+        "program": tuple(program.lines),
+    }
     y = b.op(
         "CpuoptAttention",
         [query, key, value, *operands],

@@ -23,7 +23,9 @@ def _reads(node: Node, source: Node, depth: int) -> bool:
 
 
 def implied_controls(graph: Graph) -> None:
-    """Gradient functions make pure nodes wait for the incoming gradient, which their result then meets anyway."""
+    """Gradient functions make pure nodes wait for the incoming gradient, which their result then meets
+    anyway.
+    """
     for node in graph.nodes:
         for control in (
             [c for c in node.controls if c.is_pure]

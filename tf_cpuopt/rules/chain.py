@@ -1,4 +1,4 @@
-"""Joins each producer to its only consumer. The kernel decides, by size, which of them to run tile by tile."""
+"""Joins each producer to its only consumer. The kernel decides by size which to run tile by tile."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ import numpy as np
 from tf_cpuopt.graph.ir import Value
 from tf_cpuopt.graph.sizes import static
 from tf_cpuopt.rewrite.builder import Builder
-from tf_cpuopt.rewrite.pattern import Pattern, names, one_of, op
+from tf_cpuopt.rewrite.pattern import Name, Pattern, names, one_of, op
 from tf_cpuopt.rewrite.rule import known, require, rule
 from tf_cpuopt.rules.layout import in_channels_last, shape_in_channels_last, to_channels_last
 from tf_cpuopt.rules.window import ZERO_PADDED, pads_of, window_of, with_more_padding
@@ -74,9 +74,23 @@ def conv_filter_gradient(b: Builder, x: Value, shape: Value, gradient: Value) ->
     return b.op("CpuoptConvFilterGrad", [x, shape, gradient], b.shape, **attrs)
 
 
-@rule(op.CpuoptFusedConv(ZERO_PADDED, parts=1, repeats=()))
+@rule(op.CpuoptFusedConv(ZERO_PADDED, parts=1, repeats=()) | op.CpuoptConvFilterGrad(ZERO_PADDED))
 def conv_of_pad(b: Builder, x: Value, paddings: Value) -> Value:
     return b.like(b.root, [x, *b.root.inputs[1:]], b.shape, **with_more_padding(b.root, pads_of(paddings)))
+
+
+@rule(op.Slice(op.CpuoptFusedConvTranspose(x, weights, fused_ops=()).named("y"), Name("begin"), shape))
+def slice_of_conv_transpose(
+    b: Builder, y: Value, x: Value, weights: Value, begin: Value, shape: Value
+) -> Value:
+    """The gradient of a padded input."""
+    whole, part, starts = known(y.shape), tuple(known(shape.content).tolist()), known(begin.ints)
+    require(
+        part == b.shape and len(whole) == len(part) == len(starts) and whole[0] == part[0] and not starts[0]
+    )
+    sizes = zip(known(static(whole[1:])), known(static(part[1:])), starts[1:], strict=True)
+    pads = [0, 0, *(pad for size, kept, start in sizes for pad in (start, size - kept - start))]
+    return b.like(y.node, [x, weights, shape], b.shape, Tshape=shape.dtype, **with_more_padding(y.node, pads))
 
 
 def _plain_conv(image: Pattern) -> Pattern:
@@ -123,4 +137,4 @@ def conv_of_parts(b: Builder, image: Value) -> Value:
 
 
 LOWER = [conv, conv_transpose, conv_filter_gradient]
-FOLD = [conv_of_pad, conv_1d, dilated_conv, conv_of_parts]
+FOLD = [conv_of_pad, slice_of_conv_transpose, conv_1d, dilated_conv, conv_of_parts]

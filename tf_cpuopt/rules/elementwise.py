@@ -1,4 +1,4 @@
-"""Gathers the elementwise nodes that no other op took, and the sums of their results, into passes over memory.
+"""Gathers the elementwise nodes that no other op took, and their sums, into passes over memory.
 
 A value is stored only if something else than such a pass needs it, or if that is cheaper than computing it
 again in each pass that does. Each node has a level, which rises at every edge that one pass cannot contain.

@@ -55,23 +55,32 @@ def merge_transposes(b: Builder, x: Value, perm: tuple[int, ...]) -> Value:
     return b.transpose(x, [perm[axis] for axis in b.root.attrs["perm"]])
 
 
+def _ends_channels_last(perm: tuple[int, ...]) -> bool:
+    """Such a transpose stays where it is, which also keeps two from chasing each other."""
+    return len(perm) >= 4 and perm == (0, *range(2, len(perm)), 1)
+
+
 def _untransposed(b: Builder, operand: Value, perm: tuple[int, ...]) -> Value:
     """Declines unless that adds no pass over a large tensor."""
     if operand.rank == 0:
         return operand
+    if operand.node.op == "CpuoptTranspose" and operand.node.attrs["perm"] == perm:
+        return b.transpose(operand, inverse(perm))
     shape, back = known(operand.shape), inverse(perm)
     require(operand.dtype == FLOAT and len(shape) <= len(perm))
     sizes = static((1,) * (len(perm) - len(shape)) + shape)
     if sizes is not None and sum(size != 1 for size in sizes) <= 1:
         return b.reshape(operand, tuple(sizes[axis] for axis in back))
-    cancels = operand.node.op == "CpuoptTranspose" and operand.node.attrs["perm"] == perm
+
     require(len(shape) == len(perm))
-    require(cancels or is_broadcast_to(shape, b.shape) or b.existing_transpose(operand, back))
+    at_hand = _ends_channels_last(back) and b.existing_transpose(operand, back)
+    require(at_hand or is_broadcast_to(shape, b.shape))
     return b.transpose(operand, back)
 
 
 def _sunk(b: Builder, perm: tuple[int, ...], inputs: Sequence[Value], **changes: object) -> Value:
     require(b.shape is not None and len(b.shape) == len(perm))
+    require(not _ends_channels_last(perm))
     return b.transpose(b.like(b.root, inputs, permuted(b.shape, inverse(perm)), **changes), perm)
 
 

@@ -1,4 +1,4 @@
-"""A Shape needs its input's sizes, not its values, but keeps it from being fused away. This unties the two."""
+"""A Shape needs its input's sizes, not its values, but keeps it from being fused. This unties them."""
 
 from __future__ import annotations
 
@@ -17,9 +17,13 @@ def _sources(value: Value, of_inputs: list[_Sources]) -> _Sources:
     inherited = {size: source for sources in of_inputs[::-1] for size, source in sources.items()}
     if node.op in CONTROL_FLOW or not node.is_pure or node.controls:
         inherited = {}
+    unknown = [size for size in value.shape or () if isinstance(size, Unknown)]
+    # A size that a reshape has multiplied into another may come back.
+    symbols = {symbol for size in unknown for symbol in size.symbols}
     found: _Sources = {
-        size: inherited.get(size, value) for size in value.shape or () if isinstance(size, Unknown)
+        s: v for s, v in inherited.items() if isinstance(s, Unknown) and symbols >= set(s.symbols)
     }
+    found |= {size: inherited.get(size, value) for size in unknown}
     if node.op in CONTROL_FLOW or any(0 in sources for sources in of_inputs):
         found[0] = inherited.get(0, value)
     return found
@@ -39,7 +43,22 @@ def _measure(b: Builder, sizes: Shape, sources: list[Value], dtype: int) -> Valu
     return b.gather(joined, [listed.index(size) for size in sizes])
 
 
+def _split(graph: Graph, node: Node) -> None:
+    b = Builder(graph, node)
+    used = {new: old for old, new in zip(node.inputs, node.outputs, strict=True) if new.users}
+    b.commit(
+        {
+            new: b.op(("Shape"), [old], new.shape, new.dtype, T=old.dtype, out_type=new.dtype)
+            for new, old in used.items()
+        }
+    )
+
+
 def shapes_from_inputs(graph: Graph) -> None:
+    for node in [
+        node for node in graph.nodes if node.op == ("ShapeN") and not node.foreign and not node.followers
+    ]:
+        _split(graph, node)
     sources: dict[Value, _Sources] = {}
     measured: dict[tuple[object, ...], Value] = {}
     shapes: list[tuple[Node, list[Value]]] = []
@@ -47,7 +66,16 @@ def shapes_from_inputs(graph: Graph) -> None:
         of_inputs = [sources.get(value, {}) for value in node.inputs]
         sources |= {value: _sources(value, of_inputs) for value in node.outputs}
         if node.op == "Shape" and node.output.content is not None and not node.foreign and not node.followers:
-            shapes.append((node, list(dict.fromkeys(of_inputs[0].values()))))
+            shapes.append(
+                (
+                    node,
+                    list(
+                        dict.fromkeys(
+                            v for s, v in of_inputs[0].items() if s in (0, *known(node.inputs[0].shape))
+                        )
+                    ),
+                )
+            )
     for node, values in shapes:
         (subject,) = node.inputs
         usable = all(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tf_cpuopt.graph.ir import FLOAT, Value
 from tf_cpuopt.graph.sizes import Shape, product, static, without_leading_ones
 from tf_cpuopt.rewrite.builder import Builder, inverse
@@ -38,7 +40,7 @@ def _affine(b: Builder, y: Value, gamma: Value | None, beta: Value | None) -> Va
 def _layer_norm(b: Builder, x: Value, axes: tuple[int, ...], epsilon: float, center: bool = True) -> Value:
     rank = known(x.rank, "the input's rank")
     require(axes and axes == tuple(range(rank - len(axes), rank)), "it does not normalize the last axes")
-    attrs = {"axes": len(axes), "variance_epsilon": epsilon, "center": center}
+    attrs: dict[str, Any] = {"axes": len(axes), "variance_epsilon": epsilon, "center": center}
     return b.op("CpuoptLayerNorm", [x], x.shape, summands=1, num_args=0, **attrs)
 
 

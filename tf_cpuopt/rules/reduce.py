@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tf_cpuopt.graph.ir import Value
 from tf_cpuopt.rewrite.builder import Builder
-from tf_cpuopt.rewrite.pattern import names, one_of
+from tf_cpuopt.rewrite.pattern import Name, names, one_of, op
 from tf_cpuopt.rewrite.rule import known, require, rule
 
 x, axes = names("x", "axes")
@@ -28,4 +28,10 @@ def softmax(b: Builder, x: Value) -> Value:
     return b.op("CpuoptSoftmax", [x], b.shape)
 
 
-RULES = [reduction, softmax]
+@rule(op.Reshape(op.CpuoptReduce(x, keep_dims=False, axes=Name("reduced")).named("y")))
+def keep_dims(b: Builder, x: Value, y: Value, reduced: tuple[int, ...]) -> Value:
+    require(b.shape == tuple(1 if axis in reduced else size for axis, size in enumerate(known(x.shape))))
+    return b.like(y.node, [x], b.shape, keep_dims=True)
+
+
+RULES = [reduction, softmax, keep_dims]

@@ -65,7 +65,10 @@ def constant_weights(graph: Graph) -> None:
             or ("fused_ops" not in node.attrs and node.op != "CpuoptProjections")
         ):
             continue
-        constant = tuple(index for index, value in enumerate(node.inputs) if is_constant(value))
+        given = node.attrs["constant_inputs"]  # by an eager call, which sees that an input is a variable
+        constant = tuple(
+            index for index, value in enumerate(node.inputs) if index in given or is_constant(value)
+        )
         reads.update(_source(node.inputs[index]).node for index in constant)
         if node.source is None:
             node.attrs["constant_inputs"] = constant

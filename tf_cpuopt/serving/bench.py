@@ -117,8 +117,8 @@ def loaded(path: Path, signature: str, inputs: Mapping[str, np.ndarray]) -> Step
     return functools.partial(model, *model.signature.bind((), inputs))
 
 
-def contenders(*arguments: Any) -> dict[str, Contender]:
-    """For a path, a signature and its inputs."""
+def contenders(path: Path, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, Contender]:
+    arguments = path, signature, inputs
     return {
         "stock": functools.partial(saved_model, *arguments, imported=False),
         "import": functools.partial(saved_model, *arguments, imported=True),

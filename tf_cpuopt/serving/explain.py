@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import time
@@ -74,7 +75,10 @@ def _scopes(node: Node) -> list[str]:
 def _layers(node: Node) -> tuple[str, list[str]]:
     """A label such as "model/{conv, norm}", and the names of the layers in it."""
     paths = [_scopes(covered) for covered in node.covers if _computes(covered)] or [_scopes(node)]
-    common = os.path.commonprefix(paths)
+    common = [
+        level[0]
+        for level in itertools.takewhile(lambda level: len(set(level)) == 1, zip(*paths, strict=False))
+    ]
     names = list(dict.fromkeys(path[len(common)] for path in paths if len(path) > len(common)))
     if len(names) < 2:
         return "/".join(common), ["/".join(common)]

@@ -37,7 +37,7 @@ def open_session(directory: Path, graph: meta_graph_pb2.MetaGraphDef) -> tf.comp
 
 
 class Model:
-    """Call it, from any number of threads, with arrays by position or by name. It returns a dict of arrays."""
+    """Takes arrays by position or by name, from any number of threads, and returns a dict of arrays."""
 
     def __init__(
         self, session: tf.compat.v1.Session, signature: Signature, fetches: list[str] | None = None

@@ -46,7 +46,8 @@ def _with_functions(directory: Path) -> Iterator[Path]:
     graph = sources.serving_graph(sources.read(directory))
     if any(node.op in ("Variable", "VariableV2") for node in graph.graph_def.node):
         raise ValueError(
-            f"{directory} has TensorFlow 1 reference variables, which cannot be frozen; `load` runs it as it is"
+            f"{directory} has TensorFlow 1 reference variables, which cannot be frozen; `load` runs "
+            "it as it is"
         )
     with tempfile.TemporaryDirectory() as again:
         loaded = tf.saved_model.load(str(directory), list(graph.meta_info_def.tags))
@@ -88,8 +89,10 @@ def _trials(signature: Signature, batches: list[Any]) -> list[list[np.ndarray]]:
 def _answers(
     session: tf.compat.v1.Session, trials: Mapping[Signature, list[list[np.ndarray]]]
 ) -> dict[tuple[str, int, str], Any]:
-    """By signature, trial and output. Every model gets the same calls in the same order, for those with state."""
-    answers = {}
+    """By signature, trial and output. Every model gets the same calls in the same order, for those with
+    state.
+    """
+    answers: dict[tuple[str, int, str], Any] = {}
     for signature, inputs in trials.items():
         with hook.paused():
             model = Model(session, signature)
@@ -149,7 +152,8 @@ def _check(
     for (name, _, output), error in errors.items():
         if error > tolerance:
             raise ValueError(
-                f"Output '{output}' of '{name}' differs from the source's by {error:.1e} of its largest value, over the tolerance of {tolerance:g}. Nothing was written."
+                f"Output '{output}' of '{name}' differs from the source's by {error:.1e} of its "
+                f"largest value, over the tolerance of {tolerance:g}. Nothing was written."
             )
     return {
         name: max((error for key, error in errors.items() if key[0] == name), default=None)
@@ -207,7 +211,10 @@ def optimize(
             )
     for name in (name for name, error in differences.items() if error is None):
         log.warning(
-            "Signature '%s' was not checked: it takes no random input, or gives random output. Pass `calibration`.",
+            (
+                "Signature '%s' was not checked: it takes no random input, or gives random output. Pass "
+                "`calibration`."
+            ),
             name,
         )
     return Optimized(str(destination), sources.format_version(graph), differences)

@@ -33,7 +33,9 @@ def _events(space: xplane_pb2.XSpace) -> Iterator[tuple[str, float, dict[str, st
 
 
 def profile(call: Callable[[], object], runs: int = 5) -> dict[str, NodeTime]:
-    """By node name; TensorFlow leaves out its cheapest ops. `call` should have run before, so that tracing and planning are not counted."""
+    """By node name; TensorFlow leaves out its cheapest ops. `call` should have run before, so that tracing
+    and planning are not counted.
+    """
     with tempfile.TemporaryDirectory() as directory:
         with tf.profiler.experimental.Profile(directory):
             for _ in range(runs):

@@ -53,9 +53,15 @@ class Report:
     def summary(self) -> str:
         ours = [row for row in self.rows if row.runs_on == "tf_cpuopt"]
         replaced = sum(sum(row.fused.values()) for row in ours)
-        text = f"{len(ours)} tf_cpuopt ops replace {replaced} of TensorFlow's; {len(self.rows) - len(ours)} are left."
+        text = (
+            f"{len(ours)} tf_cpuopt ops replace {replaced} of TensorFlow's; {len(self.rows) - len(ours)} "
+            "are left."
+        )
         if self.stock_ms and self.tf_cpuopt_ms:
-            text += f" A call takes {self.tf_cpuopt_ms:.3g} ms instead of {self.stock_ms:.3g} ms ({self.stock_ms / self.tf_cpuopt_ms:.2f}x)."
+            text += (
+                f" A call takes {self.tf_cpuopt_ms:.3g} ms instead of {self.stock_ms:.3g} ms "
+                f"({self.stock_ms / self.tf_cpuopt_ms:.2f}x)."
+            )
         if self.share_of_time is not None:
             text += f" {self.share_of_time:.1%} of the time in ops is in tf_cpuopt's."
         return text
@@ -123,9 +129,12 @@ class Report:
 
 def _bar(name: str, total: float, parts: Mapping[str, float], longest: float, unit: str) -> str:
     whole = sum(parts.values()) or 1
-    pieces = "".join(
-        f'<span class="{"ours" if op.startswith("Cpuopt") else "stock"}" style="width:{amount / whole:.2%}"'
-        f' title="{html.escape(op)}: {amount / whole:.1%}">{html.escape(op) if amount / whole * total > longest / 14 else ""}</span>'
-        for op, amount in sorted(parts.items(), key=lambda part: -part[1])
-    )
-    return f'<div class="row"><b>{name}</b><div class="bar" style="width:{total / longest * 0.75:.2%}">{pieces}</div>{total:.4g} {unit}</div>'
+
+    def piece(op: str, share: float) -> str:
+        kind, label = "ours" if op.startswith("Cpuopt") else "stock", html.escape(op)
+        shown = label if share * total > longest / 14 else ""
+        return f'<span class="{kind}" style="width:{share:.2%}" title="{label}: {share:.1%}">{shown}</span>'
+
+    pieces = "".join(piece(op, parts[op] / whole) for op in sorted(parts, key=lambda op: -parts[op]))
+    bar = f'<div class="bar" style="width:{total / longest * 0.75:.2%}">{pieces}</div>'
+    return f'<div class="row"><b>{name}</b>{bar}{total:.4g} {unit}</div>'

@@ -120,7 +120,7 @@ class Signature:
 
     def _in_order(self, positional: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
         if len(positional) == 1 and isinstance(positional[0], Mapping):
-            positional, named = (), {**positional[0], **named}
+            return self._in_order((), {**positional[0], **named})
         rest = [port.name for port in self.inputs[len(positional) :]]
         problems = [f"Unexpected input '{name}'" for name in named if name not in rest]
         problems += [f"Missing input '{name}'" for name in rest if name not in named]
@@ -148,7 +148,9 @@ def call_node(graph: meta_graph_pb2.MetaGraphDef, name: str) -> Any:
 
 
 def argument_order(function: function_pb2.FunctionDef) -> list[int]:
-    """A signature sorts its inputs by name. The function that it wraps still has them in the author's order."""
+    """A signature sorts its inputs by name. The function that it wraps still has them in the author's
+    order.
+    """
     if ARGUMENT_ORDER in function.attr:
         return list(function.attr[ARGUMENT_ORDER].list.i)
     names = [argument.name for argument in function.signature.input_arg]

@@ -58,7 +58,8 @@ def read(directory: Path) -> saved_model_pb2.SavedModel:
     stored, supported = format_version(serving_graph(model)), native.configuration["format_version"]
     if stored > supported:
         raise ValueError(
-            f"{directory} has tf_cpuopt's format version {stored}, and this release reads up to {supported}. Upgrade tf_cpuopt."
+            f"{directory} has tf_cpuopt's format version {stored}, and this release reads up to "
+            f"{supported}. Upgrade tf_cpuopt."
         )
     return model
 

@@ -102,7 +102,8 @@ def main() -> None:
                 speed_ups.setdefault(name, []).append(timings[baseline].p50_ms / timings[name].p50_ms)
     for name, ratios in speed_ups.items():
         print(
-            f"{name}: {statistics.geometric_mean(ratios):.2f}x as a geometric mean, {min(ratios):.2f}x at worst"
+            f"{name}: {statistics.geometric_mean(ratios):.2f}x as a geometric mean, "
+            f"{min(ratios):.2f}x at worst"
         )
 
 

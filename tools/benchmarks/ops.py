@@ -25,7 +25,9 @@ from tf_cpuopt.serving.report import table
 torch: Any = importlib.import_module("torch") if importlib.util.find_spec("torch") else None
 
 Shape = tuple[int, ...]
-_BINARY = "add subtract multiply divide maximum minimum equal not_equal less less_equal greater greater_equal".split()
+_BINARY = (
+    "add subtract multiply divide maximum minimum equal not_equal less less_equal greater greater_equal"
+).split()
 
 
 class Case(NamedTuple):
@@ -282,7 +284,8 @@ def main() -> None:
         return
     operations_per_second, bytes_per_second = _peaks()
     print(
-        f"Peak: {operations_per_second / 1e9:.0f} GFLOP/s, {bytes_per_second / 1e9:.0f} GB/s from memory. Caches and Winograd can exceed them."
+        f"Peak: {operations_per_second / 1e9:.0f} GFLOP/s, {bytes_per_second / 1e9:.0f} GB/s from "
+        "memory. Caches and Winograd can exceed them."
     )
     rows = []
     for case in chosen.values():

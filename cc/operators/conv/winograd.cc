@@ -25,7 +25,8 @@ struct Blocking {
         grain(simd::TileRows(width)),
         runs(tiling.pieces() * CeilDiv(conv.image.channels(), kRun)) {
     const int64_t tiles = tiling.tiles(), cache = L2CacheBytes() / sizeof(float), threads = conv.threads;
-    transforms_late = tiles <= kTallest && weights() > 4 * cache && points * kRun * width <= cache / 2;
+    transforms_late = tiles <= 2 * kTallest && weights() > 4 * cache * CeilDiv(tiles, kTallest) &&
+                      points * kRun * width <= cache / 2;
     // A block's transformed inputs and products share the cache with the weights that stream through it.
     // The weights are read once per block, so the larger they are, the taller a block has to be.
     const int64_t fit = cache * 5 / 8 / (points * (row_step + width));
@@ -234,7 +235,8 @@ double Cycles(const Convolution& conv, simd::WinogradTile tile) {
   const double outputs = tiling.tiles() * b.panels * tiling.TransformCycles(b.width);
   const double multiplying = MultiplyCycles(products, b.depth, conv.out_channels);
   if (b.transforms_late) {
-    return Overlapped(1.1 * multiplying + 3 * Vectors(b.weights()), WeightCycles(b.gathered_weights())) +
+    return Overlapped(1.1 * multiplying + 3 * b.blocks * Vectors(b.weights()),
+                      WeightCycles(b.gathered_weights())) +
            inputs + outputs;
   }
   const double filter = conv.filter.constant ? 0 : StreamCycles(b.weights());

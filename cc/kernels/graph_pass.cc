@@ -25,7 +25,18 @@ class Remap : public tf::GraphOptimizationPass {
         IsInputPipeline(options)) {
       return absl::OkStatus();
     }
-    auto rewritten = GraphRewriter(*options.flib_def, options.device_set).Rewrite(**options.graph);
+    GraphRewriter rewriter(*options.flib_def, options.device_set);
+    absl::flat_hash_set<std::string> control_returns;
+    if (options.function_def) {
+      for (const auto& entry : options.function_def->control_ret()) control_returns.insert(entry.second);
+    }
+    rewriter.is_target = [&](const tf::Node& node) {
+      // A session's graph has been pruned to what was asked for.
+      const bool unread =
+          absl::c_none_of(node.out_nodes(), [](const tf::Node* user) { return user->IsOp(); });
+      return !node.op_def().is_stateful() && (kForFunctions ? control_returns.contains(node.name()) : unread);
+    };
+    auto rewritten = rewriter.Rewrite(**options.graph);
     if (!rewritten.ok()) {
       if (GetSettings().strict || absl::IsCancelled(rewritten.status())) return rewritten.status();
       if (static std::atomic<bool> logged = false; !logged.exchange(true)) {

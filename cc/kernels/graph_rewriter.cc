@@ -97,9 +97,12 @@ absl::StatusOr<std::unique_ptr<tf::Graph>> GraphRewriter::Rewrite(const tf::Grap
   for (tf::Node* call : calls) TF_RETURN_IF_ERROR(Inline(*call, *graph));
   tf::FixupSourceAndSinkEdges(graph.get());
 
-  TF_ASSIGN_OR_RETURN(const tf::GraphDef edits,
-                      AskRemapper(Snapshot(*graph, [&](const tf::Node& node) { return MayRewrite(node); }),
-                                  is_body, callback_));
+  TF_ASSIGN_OR_RETURN(const tf::GraphDef edits, AskRemapper(Snapshot(*graph,
+                                                                     [&](const tf::Node& node) {
+                                                                       return MayRewrite(node) &&
+                                                                              (is_body || !is_target(node));
+                                                                     }),
+                                                            is_body, callback_));
   TF_RETURN_IF_ERROR(ApplyEdits(edits, *graph));
   for (const tf::Node* node : graph->op_nodes()) {
     // One that the remapper did not take can only run under XLA.

@@ -17,6 +17,9 @@ class GraphRewriter {
                 RemapperCallback callback = nullptr)
       : library_(library), devices_(devices), callback_(callback) {}
 
+  // Accepts the stateless nodes that must run although nothing reads them. They are left as they are.
+  std::function<bool(const tensorflow::Node&)> is_target = [](const tensorflow::Node&) { return false; };
+
   // A rewritten copy, or null if nothing changed.
   absl::StatusOr<std::unique_ptr<tensorflow::Graph>> Rewrite(const tensorflow::Graph& graph,
                                                              bool is_body = false) const;

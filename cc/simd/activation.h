@@ -5,11 +5,11 @@
 #include <string_view>
 
 // Each name is a function in activation.cc and a value of the `fused_ops` attribute.
-#define CPUOPT_ACTIVATIONS(X)                                                                          \
-  X(Relu)                                                                                              \
-  X(Relu6)                                                                                             \
-  X(LeakyRelu) X(Elu) X(Sigmoid) X(Tanh) X(Swish) X(HardSwish) X(Mish) X(GeluExact) X(GeluApproximate) \
-      X(Exp) X(Erfc)
+// clang-format off
+#define CPUOPT_ACTIVATIONS(X)                                                           \
+  X(Relu) X(Relu6) X(LeakyRelu) X(Elu) X(Sigmoid) X(Tanh) X(Swish) X(HardSwish) X(Mish) \
+  X(GeluExact) X(GeluApproximate) X(Exp) X(Erfc)
+// clang-format on
 
 namespace cpuopt::simd {
 

@@ -192,3 +192,22 @@ def test_a_long_chain_neither_overflows_the_stack_nor_changes():
     with stock():
         expected = traced(function, x)(x)
     assert check(function, x, reference=lambda _: expected, tolerance=0).ops["CpuoptElementwise"] < 100
+
+
+def test_a_sessions_target_runs_although_nothing_reads_it():
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session, watching() as rewrites:
+        x, index = tf.compat.v1.placeholder(tf.float32, [6, 6]), tf.compat.v1.placeholder(tf.int32)
+        with pytest.raises(tf.errors.InvalidArgumentError, match="not in"):
+            session.run([x @ x, tf.gather(x, index).op], {x: X, index: 9})
+    assert rewrites.fired["matmul"]
+
+
+@pytest.mark.parametrize("taken", [False, True])
+def test_a_shape_inside_a_branch_stays_inside_it(taken):
+    def function(x, taken):
+        def size(count):
+            return lambda: tf.raw_ops.Shape(input=tf.sin(tf.fill([count], 1.0)))
+
+        return x @ x, tf.cond(taken, size(50), size(70))
+
+    assert check(function, X, taken).fired["matmul"]

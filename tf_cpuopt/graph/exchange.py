@@ -6,7 +6,7 @@ from tensorflow.core.framework import graph_pb2
 
 from tf_cpuopt.graph import attributes
 from tf_cpuopt.graph.contents import content_of
-from tf_cpuopt.graph.ir import Graph, Node, Value
+from tf_cpuopt.graph.ir import CONTROL_FLOW, Graph, Node, Value
 from tf_cpuopt.graph.shapes import ShapeReader
 
 
@@ -29,7 +29,7 @@ def read(snapshot: graph_pb2.GraphDef) -> Graph:
         shapes.read(node, source.attr["_shapes"].list.shape)
         if node.outputs:
             node.output.content = content_of(node)
-        graph.has_loops |= node.op.endswith("Enter")
+        graph.has_control_flow |= node.op in CONTROL_FLOW
     graph.original_names = set(nodes)
     # TensorFlow would prune these later. Until then they would only stand in the way of fusions.
     graph.prune(list(graph.nodes))

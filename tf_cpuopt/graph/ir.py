@@ -63,7 +63,7 @@ class Node:
         self.outputs: list[Value] = []
         self.controls: dict[Node, None] = {}  # the nodes that must run before this one
         self.followers: dict[Node, None] = {}  # and the reverse
-        self.foreign = False  # on another device or compiled by XLA
+        self.foreign = False  # on another device, compiled by XLA, or run for its own sake
         self.rewired = False
         self.covers: list[Node] = []  # the user's nodes whose work this one has taken over
 
@@ -87,7 +87,7 @@ class Node:
     @property
     def is_pure(self) -> bool:
         """Whether it need not run when nothing reads it."""
-        return self.is_constant or (bool(self.outputs) and _is_pure(self.op))
+        return not self.foreign and (self.is_constant or (bool(self.outputs) and _is_pure(self.op)))
 
     def predecessors(self) -> list[Node]:
         return [*(value.node for value in self.inputs), *self.controls]
@@ -111,7 +111,7 @@ class Graph:
     def __init__(self) -> None:
         self.nodes: dict[Node, None] = {}
         self.original_names: set[str] = set()
-        self.has_loops = False
+        self.has_control_flow = False
         self.fired: Counter[str] = Counter()
         self.reasons: dict[Node, str] = {}  # why a rule that came close declined a node
         self._serial = itertools.count()

@@ -58,7 +58,8 @@ class Builder:
         return value
 
     def reshape(self, x: Value, shape: tuple[int, ...]) -> Value:
-        x = x.unviewed()
+        while x.node.op in VIEWS and not x.node.controls:
+            x = x.node.inputs[0]
         return (
             x
             if x.shape == shape
@@ -121,8 +122,8 @@ class Builder:
         for node in made:
             if node.inputs:
                 graph.add_controls(node, controls)
-            elif graph.has_loops:
-                # Only an edge puts a node inside a loop.
+            elif graph.has_control_flow:
+                # Only an edge puts a node inside a loop or a branch.
                 sources = (v.node for reader in made for v in reader.inputs if v.node not in made)
                 graph.add_controls(node, [next(sources, None) or self.root.predecessors()[0]])
         return [node for node in made if not (node.op == "Identity" and bypass(graph, node))]

@@ -29,7 +29,7 @@ def implied_controls(graph: Graph) -> None:
     for node in graph.nodes:
         for control in (
             [c for c in node.controls if c.is_pure]
-            if node.is_pure and (node.inputs or not graph.has_loops)
+            if node.is_pure and (node.inputs or not graph.has_control_flow)
             else ()
         ):
             later = node
@@ -130,7 +130,7 @@ def _unstretched(b: Builder, value: Value) -> Value:
     ):
         return value
     if node.op == "ZerosLike":
-        return b.constant(0, FLOAT) if value.dtype == FLOAT and not b.graph.has_loops else value
+        return b.constant(0, FLOAT) if value.dtype == FLOAT and not b.graph.has_control_flow else value
     source = node.inputs[node.op == "Fill"]
     return source if source.shape is not None and _stretches(source.shape, value.shape) else value
 

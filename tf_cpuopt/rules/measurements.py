@@ -81,7 +81,11 @@ def shapes_from_inputs(graph: Graph) -> None:
         usable = all(
             v is not subject and v.node in graph.nodes and (v.rank or 0) in range(1, 9) for v in values
         )
-        if not usable or node not in graph.nodes or (not values and (graph.has_loops or node.controls)):
+        if (
+            not usable
+            or node not in graph.nodes
+            or (not values and (graph.has_control_flow or node.controls))
+        ):
             continue
         b = Builder(graph, node)
         key = subject.shape, node.output.dtype, node.device, *values, *node.controls

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tf_cpuopt.graph import attributes
 from tf_cpuopt.graph.contents import content_of
-from tf_cpuopt.graph.ir import CONTROL_FLOW, FLOAT, INT32, Graph, Node, Value
+from tf_cpuopt.graph.ir import CONTROL_FLOW, FLOAT, INT32, VIEWS, Graph, Node, Value
 from tf_cpuopt.graph.sizes import Shape
 
 # What a control edge means to these differs, or their input is known by name outside the graph.

@@ -6,6 +6,7 @@ import functools
 import tempfile
 import time
 import timeit
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -31,11 +32,13 @@ def _call_overhead(directory: Path) -> None:
     )
 
 
-def _new_shapes(title: str, model: object, spec: tf.TensorSpec, shapes: list[tuple[int, ...]]) -> None:
+def _new_shapes(
+    title: str, model: Callable[..., object], spec: tf.TensorSpec, shapes: list[tuple[int, ...]]
+) -> None:
     """Each shape comes once, so each call plans."""
     functions = {
         name: tf.function(lambda x: model(x), input_signature=[spec]) for name in ("stock", ("import"))
-    }  # type: ignore[operator]
+    }
     first, *inputs = (tf.ones(shape, spec.dtype) for shape in shapes)
     with hook.paused():
         functions["stock"](first)

@@ -87,10 +87,12 @@ def test_a_failing_remapper_logs_once_and_the_stock_graph_runs():
 
 
 def test_ctrl_c_inside_the_remapper_is_not_lost():
-    code = MATMUL + (
-        "import signal\ntf_cpuopt.hook.remapper.run = lambda graph: signal.raise_signal(signal.SIGINT)\nrun()"
-    )
-    assert python(code, TF_CPUOPT_STRICT="0").stderr.splitlines()[-1] == "KeyboardInterrupt"
+    interrupt = """
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+tf_cpuopt.hook.remapper.run = lambda graph: signal.raise_signal(signal.SIGINT)
+run()"""
+    assert python(MATMUL + interrupt, TF_CPUOPT_STRICT="0").stderr.splitlines()[-1] == "KeyboardInterrupt"
 
 
 def test_another_tensorflow_version_says_how_to_rebuild():
@@ -130,15 +132,15 @@ print(len(busy), str(os.getpid()) in busy)
 
 
 @pytest.mark.parametrize(
-    ("environment", "expected"),
+    ("threads", "environment", "expected"),
     [
-        ({}, "1 True"),
-        ({"TF_CPUOPT_USE_CALLER_THREAD": "0"}, "1 False"),
-        ({"TF_ONEDNN_THREADPOOL_USE_CALLER_THREAD": "false"}, "1 False"),
+        (1, {}, "1 True"),
+        (2, {"TF_CPUOPT_USE_CALLER_THREAD": "0"}, "2 False"),
+        (2, {"TF_ONEDNN_THREADPOOL_USE_CALLER_THREAD": "false"}, "2 False"),
     ],
 )
-def test_one_thread_works_if_tensorflow_is_given_one(environment, expected):
-    assert succeeds(BUSY_THREADS.format(threads=1), **environment).stdout.strip() == expected
+def test_how_many_threads_work_and_whether_the_caller_does(threads, environment, expected):
+    assert succeeds(BUSY_THREADS.format(threads=threads), **environment).stdout.strip() == expected
 
 
 @pytest.mark.parametrize(

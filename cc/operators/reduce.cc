@@ -92,7 +92,7 @@ void ReduceMiddle(const Threads& threads, simd::Reduction reduction, const float
                   int64_t length, int64_t inner, float* out) {
   const int64_t lanes = simd::FloatLanes();
   // A long axis is reduced in pieces, which threads share and which keep a sum's error small.
-  const int64_t longest = inner == 1 ? 8192 : inner < lanes ? 64 * lanes : 256;
+  const int64_t longest = inner == 1 ? 256 * lanes : inner < lanes ? 64 * lanes : 256;
   const int64_t pieces = CeilDiv(length, longest), strips = CeilDiv(inner, 1024);
   const Scratch<float> partial(pieces > 1 ? outer * pieces * inner : 0);
   float* to = pieces > 1 ? partial.get() : out;

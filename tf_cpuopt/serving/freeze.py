@@ -16,7 +16,7 @@ from tf_cpuopt.graph.ir import Graph
 from tf_cpuopt.rewrite.builder import Builder
 from tf_cpuopt.rules.simplify import identities
 from tf_cpuopt.serving import source
-from tf_cpuopt.serving.signature import ARGUMENT_ORDER, argument_order, call_node
+from tf_cpuopt.serving.signature import POSITION, argument_order, call_node
 
 _List = attr_value_pb2.AttrValue.ListValue
 
@@ -126,9 +126,8 @@ class Freezer:
             self._graph.graph_def.library, call.attr["f"].func.name, variables, frozen
         )
         *needed, function = library.function
-        function.attr[ARGUMENT_ORDER].list.CopyFrom(
-            _List(i=argument_order(self._functions[function.signature.name]))
-        )
+        for position, index in enumerate(argument_order(self._functions[function.signature.name])):
+            function.arg_attr[index].attr[POSITION].i = position
         return function_pb2.FunctionDefLibrary(
             function=[*(f for f in needed if f.signature.name not in self._functions), function]
         )

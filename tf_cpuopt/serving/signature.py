@@ -13,7 +13,7 @@ from tensorflow.core.protobuf import meta_graph_pb2
 
 from tf_cpuopt.serving import source
 
-ARGUMENT_ORDER = "_cpuopt_argument_order"  # on a function whose calls have been inlined
+POSITION = "_cpuopt_position"  # on the arguments of a function whose calls have been inlined
 
 
 @dataclass(frozen=True)
@@ -151,8 +151,9 @@ def argument_order(function: function_pb2.FunctionDef) -> list[int]:
     """A signature sorts its inputs by name. The function that it wraps still has them in the author's
     order.
     """
-    if ARGUMENT_ORDER in function.attr:
-        return list(function.attr[ARGUMENT_ORDER].list.i)
+    recorded = {index: a.attr[POSITION].i for index, a in function.arg_attr.items() if POSITION in a.attr}
+    if recorded:
+        return sorted(recorded, key=recorded.__getitem__)
     names = [argument.name for argument in function.signature.input_arg]
     inner = next((node.input for node in function.node_def if node.op.endswith("PartitionedCall")), ())
     return [names.index(name) for name in inner if name in names]

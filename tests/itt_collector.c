@@ -13,6 +13,11 @@ typedef struct {
   unsigned long long parts[3];
 } Id;
 
+typedef struct {
+  const char* text;
+  char unused[64];
+} StringHandle;
+
 const char* __itt_api_version(void) { return "collector"; }
 
 Domain* __itt_domain_create(const char* name) {
@@ -21,8 +26,13 @@ Domain* __itt_domain_create(const char* name) {
   return domain;
 }
 
-char* __itt_string_handle_create(const char* name) { return strdup(name); }
-void __itt_task_begin(const Domain* domain, Id task, Id parent, const char* name) {
-  printf("begin %s\n", name);
+StringHandle* __itt_string_handle_create(const char* text) {
+  StringHandle* handle = calloc(1, sizeof(StringHandle));
+  handle->text = strdup(text);
+  return handle;
+}
+
+void __itt_task_begin(const Domain* domain, Id task, Id parent, const StringHandle* name) {
+  printf("begin %s\n", name->text);
 }
 void __itt_task_end(const Domain* domain) { printf("end\n"); }

@@ -71,6 +71,12 @@ Pool& ThePool() {
 
 }  // namespace
 
+void AdviseHugePages(void* data, size_t bytes) {
+  if (bytes < 2 * kHugePage) return;
+  const size_t skipped = -reinterpret_cast<uintptr_t>(data) % kHugePage;
+  madvise(static_cast<char*>(data) + skipped, (bytes - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
+
 Buffer::Buffer(size_t bytes) {
   if (bytes == 0) return;
   if (bytes > size_t{1} << 60) throw std::bad_alloc();

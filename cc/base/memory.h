@@ -27,6 +27,9 @@ class Buffer {
   size_t bytes_ = 0;
 };
 
+// Asks for huge pages for as much of a large range as they fit.
+void AdviseHugePages(void* data, size_t bytes);
+
 // A Buffer on loan from a bounded pool, which spares repeated calls their page faults.
 class Loan {
  public:

@@ -136,6 +136,7 @@ void Kernel::Run(tf::OpKernelContext* context) {
       const auto reusable = i ? absl::Span<const int>() : plan.reusable_inputs;
       tf::Tensor* output;
       OP_REQUIRES_OK(context, context->forward_input_or_allocate_output(reusable, i, shape, &output));
+      AdviseHugePages(output->data(), output->TotalBytes());
       outputs.push_back(output->data());
     }
   });

@@ -77,20 +77,32 @@ class Chain : public Plan {
 
   void Run(const Call& call) const override {
     const float* in = call.In(0);
+    float* out = nullptr;
     Scratch<float> input, taken;
     for (size_t i = 0; i < segments_.size(); ++i) {
       const Segment& segment = segments_[i];
-      const int result = int(i + outputs.size()) - int(segments_.size());
-      Scratch<float> output(result < 0 ? segment.output().size() : 0), taking(segment.partial_floats());
-      float* out = result < 0 ? output.get() : call.Out(result);
+      Scratch<float> output, taking(segment.partial_floats());
+      if (!InPlace(i)) {
+        size_t last = i;
+        while (InPlace(last + 1)) ++last;
+        const int result = int(last + outputs.size()) - int(segments_.size());
+        if (result < 0) output = Scratch<float>(segment.output().size());
+        out = result < 0 ? output.get() : call.Out(result);
+      }
       const Partials partials{taken.get(), i ? segments_[i - 1].partial_pixels() : DimSpan()};
       segment.Run({call.inputs, {}, call.threads, call.weights, taken.get() ? &partials : nullptr}, in, out,
                   taking.get());
-      in = out, input = std::move(output), taken = std::move(taking);
+      if (!InPlace(i)) input = std::move(output);
+      in = out, taken = std::move(taking);
     }
   }
 
  private:
+  // Whether a segment writes over its input, which must be neither the chain's nor one of its results.
+  bool InPlace(size_t i) const {
+    return i > 0 && i + outputs.size() <= segments_.size() && segments_[i].can_run_in_place();
+  }
+
   Stages stages_;
   std::vector<Segment> segments_;
 };

@@ -22,6 +22,10 @@ class Segment {
 
   const Operand& output() const { return stages_.back().output(); }
   std::string algorithm() const;
+  bool can_run_in_place() const {
+    const std::vector<int>& reusable = stages_[0].whole().reusable_inputs;
+    return steps_.empty() && std::count(reusable.begin(), reusable.end(), 0);
+  }
   int64_t floats_per_worker() const { return 2 * between_; }
   int64_t plans() const { return plans_.size(); }
   int64_t partial_floats() const;

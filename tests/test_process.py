@@ -90,9 +90,16 @@ def test_ctrl_c_inside_the_remapper_is_not_lost():
     interrupt = """
 import signal
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
-tf_cpuopt.hook.remapper.run = lambda graph: signal.raise_signal(signal.SIGINT)
-run()"""
-    assert python(MATMUL + interrupt, TF_CPUOPT_STRICT="0").stderr.splitlines()[-1] == "KeyboardInterrupt"
+remapper, remap = tf_cpuopt.hook.remapper, tf_cpuopt.hook.remapper.run
+def interrupted(graph):
+    remapper.run = remap
+    signal.raise_signal(signal.SIGINT)
+remapper.run = interrupted
+try:
+    run()
+except KeyboardInterrupt:
+    print(tf_cpuopt.stats()["kernel_calls"])"""
+    assert succeeds(MATMUL + interrupt).stdout == "1\n"
 
 
 def test_another_tensorflow_version_says_how_to_rebuild():

@@ -19,7 +19,7 @@ from tf_cpuopt.graph.ir import Graph
 from tf_cpuopt.rewrite.driver import Remapper
 from tf_cpuopt.rules import PHASES, WORTH_A_LOOK
 
-_EDITS, _FAILURE, _INTERRUPTED = range(3)  # RemapperOutcome in cc/kernels/remapper.h
+_EDITS, _FAILURE = range(2)  # RemapperOutcome in cc/kernels/remapper.h
 
 remapper = Remapper(PHASES, skipped=native.configuration["skip_rules"].replace(",", " ").split())
 
@@ -37,7 +37,7 @@ def callback_for(remap: Callable[[Graph, bool], None]) -> Any:
             remap(graph, is_body)
             outcome, data = _EDITS, exchange.edits(graph).SerializeToString()
         except KeyboardInterrupt:
-            return _INTERRUPTED
+            return _FAILURE
         except Exception:
             outcome, data = _FAILURE, traceback.format_exc().encode()
         native.library.tf_cpuopt_reply(ctypes.c_void_p(reply), data, ctypes.c_size_t(len(data)))

@@ -46,8 +46,8 @@ CPUOPT_EXPORT void tf_cpuopt_set_remapper(RemapperCallback callback, const char*
   SetRemapper(callback, absl::StrSplit(ops, ' '));
 }
 
-CPUOPT_EXPORT void tf_cpuopt_reply(std::string* reply, const char* data, size_t size) {
-  reply->assign(data, size);
+CPUOPT_EXPORT void tf_cpuopt_reply(std::optional<std::string>* reply, const char* data, size_t size) {
+  reply->emplace(data, size);
 }
 
 CPUOPT_EXPORT void tf_cpuopt_configuration(Receiver receive) {

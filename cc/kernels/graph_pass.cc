@@ -38,7 +38,7 @@ class Remap : public tf::GraphOptimizationPass {
     };
     auto rewritten = rewriter.Rewrite(**options.graph);
     if (!rewritten.ok()) {
-      if (GetSettings().strict || absl::IsCancelled(rewritten.status())) return rewritten.status();
+      if (GetSettings().strict) return rewritten.status();
       if (static std::atomic<bool> logged = false; !logged.exchange(true)) {
         std::cerr
             << "tf_cpuopt could not rewrite a graph, which runs unchanged. Later failures are not logged.\n"

@@ -34,19 +34,22 @@ bool RemapperWants(const std::string& op) {
 
 absl::StatusOr<tensorflow::GraphDef> AskRemapper(const tensorflow::GraphDef& snapshot, bool is_body,
                                                  RemapperCallback callback) {
-  std::string request, reply;
+  std::string request;
   if (!snapshot.SerializeToString(&request))
     return absl::InternalError("The graph is too large to serialize");
   tensorflow::GraphDef edits;
   std::shared_lock lock(TheRemapper().mutex);
   if (!callback && !(callback = TheRemapper().callback)) return edits;
-  const int outcome = callback(request.data(), request.size(), is_body, &reply);
-  if (outcome == kInterrupted) {
-    // An exception cannot leave a callback, so Python gets its Ctrl-C again.
+  std::optional<std::string> reply;
+  int outcome = callback(request.data(), request.size(), is_body, &reply);
+  if (!reply) {
+    // An exception cannot leave a callback. As with any native call, Python gets its Ctrl-C when the work is
+    // done.
+    outcome = callback(request.data(), request.size(), is_body, &reply);
     std::raise(SIGINT);
-    return absl::CancelledError("Interrupted");
   }
-  if (outcome != kEdits || !edits.ParseFromString(reply)) return absl::InternalError(reply);
+  if (!reply) return absl::InternalError("The remapper was interrupted twice");
+  if (outcome != kEdits || !edits.ParseFromString(*reply)) return absl::InternalError(*reply);
   return edits;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,10 +11,12 @@ namespace cpuopt {
 
 // The way to the remapper in Python. Without one, as in a server that only loads the ops, no graph changes.
 
-enum RemapperOutcome { kEdits, kFailure, kInterrupted };
+enum RemapperOutcome { kEdits, kFailure };
 
 // Takes a serialized Snapshot, and passes the serialized edits, or the failure's text, to tf_cpuopt_reply.
-using RemapperCallback = int (*)(const char* snapshot, size_t size, bool is_body, std::string* reply);
+// One that was interrupted does not reply.
+using RemapperCallback = int (*)(const char* snapshot, size_t size, bool is_body,
+                                 std::optional<std::string>* reply);
 
 // Returns once no call to the last callback is in progress. `ops` are those that make a graph worth a call.
 void SetRemapper(RemapperCallback callback, const std::vector<std::string>& ops);

@@ -2,12 +2,13 @@
 
 #include <deque>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_split.h"
 #include "cc/onednn/primitive.h"
-#include "cc/operators/contraction.h"
 #include "cc/operators/cost.h"
 #include "cc/operators/equation.h"
 #include "cc/operators/fusion.h"
+#include "cc/operators/tiled_contraction.h"
 
 namespace cpuopt {
 namespace {
@@ -56,7 +57,8 @@ struct Einsum {
 
 class TiledEinsum : public Core {
  public:
-  TiledEinsum(const Einsum& einsum, int threads) : einsum_(einsum), tiled_(einsum.contraction, threads) {
+  TiledEinsum(const Einsum& einsum, const Contraction& variant, int threads)
+      : einsum_(einsum), tiled_(variant, threads) {
     allows_residual_in_place = tiled_.writes_once();
     scratch_bytes = tiled_.scratch_bytes(), table_bytes = tiled_.table_bytes();
   }
@@ -110,10 +112,15 @@ Candidates<Plan> EinsumCandidates(const std::string& equation, const Problem& pr
   const Einsum einsum(equation, problem, 0, 1);
   const Contraction& c = einsum.contraction;
   const int threads = problem.threads;
-  Candidates<Core> cores = {
-      {"tiles", c.Cycles(), [=] { return std::make_unique<TiledEinsum>(einsum, threads); }}};
+  Candidates<Core> cores;
+  const std::vector<Contraction> variants = c.Variants(Precision::Of(problem.attributes));
+  for (const Contraction& variant : variants) {
+    cores.push_back({variant.Name("tiles"), variant.Cycles(),
+                     [=] { return std::make_unique<TiledEinsum>(einsum, variant, threads); }});
+  }
   const bool matrices = std::max({c.batch.rank(), c.rows.rank(), c.depth.rank(), c.columns.rank()}) <= 1;
-  if (matrices && Product(einsum.shape) && c.depth.count() && (!c.batch.rank() || c.batch.inner_stride(0))) {
+  if (matrices && !variants[0].in_int8() && Product(einsum.shape) && c.depth.count() &&
+      (!c.batch.rank() || c.batch.inner_stride(0))) {
     // It has a kernel for the dot products of rows with one vector, for which tiles use one lane or have to
     // transpose. Otherwise it packs B on every call and leaves the epilogue to a second pass.
     const bool dots =
@@ -141,9 +148,13 @@ class Projections : public Plan {
       next_arg += steps.arg_count();
       Require(next_arg <= int(problem.inputs.size()), "The epilogues take more arguments than were given");
       const Einsum einsum(equations[i], problem, 0, 1 + i);
-      parts_.push_back({einsum,
-                        {einsum.contraction, problem.threads},
-                        {steps, problem, einsum.shape, einsum.column_axes}});
+      const std::vector<Contraction> variants =
+          einsum.contraction.Variants(Precision::Of(problem.attributes));
+      const Contraction& chosen =
+          *absl::c_min_element(variants, [](auto& a, auto& b) { return a.Cycles() < b.Cycles(); });
+      algorithm = chosen.arithmetic ? chosen.arithmetic->name : "";
+      parts_.push_back(
+          {einsum, {chosen, problem.threads}, {steps, problem, einsum.shape, einsum.column_axes}});
       outputs.push_back({parts_.back().fusion.output_shape()});
       scratch_bytes += parts_.back().tiled.scratch_bytes();
     }

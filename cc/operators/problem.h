@@ -25,10 +25,11 @@ class Attributes {
 
   bool Has(std::string_view name) const { return values_.count(name); }
   const Dims& Ints(std::string_view name) const { return Find(name).ints; }
+  const std::vector<float>& Floats(std::string_view name) const { return Find(name).floats; }
   const std::vector<std::string>& Strings(std::string_view name) const { return Find(name).strings; }
   const std::vector<Attributes>& Nested(std::string_view name) const { return Find(name).nested; }
   int64_t Int(std::string_view name) const { return Only(Ints(name), name); }
-  float Float(std::string_view name) const { return Only(Find(name).floats, name); }
+  float Float(std::string_view name) const { return Only(Floats(name), name); }
   const std::string& String(std::string_view name) const { return Only(Strings(name), name); }
 
  private:

@@ -28,25 +28,29 @@ namespace cpuopt {
       .Attr("explicit_paddings: list(int) = []")      \
       .Attr("dilations: list(int) = []")
 
+// Of the multiplications; see cc/operators/contraction.h.
+#define WITH_PRECISION() \
+  Attr("precision: {'fp32', 'bf16', 'int8'} = 'fp32'").Attr("input_range: list(float) = []")
+
 #define WITH_IMAGE() Input("images: parts * float").Attr("parts: int >= 1").Attr("repeats: list(int) = []")
 
 // clang-format off
 CPUOPT_OP("CpuoptFusedMatMul")
     .Input("a: float").Input("b: float").WITH_EPILOGUE()
     .Attr("transpose_a: bool = false").Attr("transpose_b: bool = false")
-    .SetShapeFn(MatMulShape);
+    .WITH_PRECISION().SetShapeFn(MatMulShape);
 
 CPUOPT_OP("CpuoptEinsum")
     .Input("a: float").Input("b: float").WITH_EPILOGUE()
     .Attr("equation: string")
-    .SetShapeFn(EinsumShape);
+    .WITH_PRECISION().SetShapeFn(EinsumShape);
 
 CPUOPT_OP("CpuoptProjections")
     .Input("x: float").Input("weights: count * float").Input("args: num_args * float")
     .Output("outputs: count * float")
     .Attr("count: int >= 1").Attr("num_args: int >= 0")
     .Attr("equations: list(string)").Attr("epilogues: list(string)")
-    .SetShapeFn(ProjectionsShape);
+    .WITH_PRECISION().SetShapeFn(ProjectionsShape);
 
 CPUOPT_OP("CpuoptAttention")
     .Input("query: float").Input("key: float").Input("value: float").Input("args: Targs")
@@ -58,17 +62,17 @@ CPUOPT_OP("CpuoptAttention")
 CPUOPT_OP("CpuoptFusedConv")
     .WITH_IMAGE().Input("filter: float").WITH_EPILOGUE()
     .WITH_WINDOW().Attr("depthwise: bool = false")
-    .SetShapeFn(ConvShape);
+    .WITH_PRECISION().SetShapeFn(ConvShape);
 
 CPUOPT_OP("CpuoptFusedConvTranspose")
     .Input("image: float").Input("filter: float").Input("output_shape: Tshape").WITH_EPILOGUE()
     .WITH_WINDOW().Attr("depthwise: bool = false").Attr("Tshape: {int32, int64} = DT_INT32")
-    .SetShapeFn(ConvTransposeShape);
+    .WITH_PRECISION().SetShapeFn(ConvTransposeShape);
 
 CPUOPT_OP("CpuoptConvFilterGrad")
     .Input("image: float").Input("filter_shape: Tshape").Input("gradient: float").Output("output: float")
     .WITH_WINDOW().Attr("depthwise: bool = false").Attr("Tshape: {int32, int64} = DT_INT32")
-    .SetShapeFn(SecondInputAsShape);
+    .WITH_PRECISION().SetShapeFn(SecondInputAsShape);
 
 CPUOPT_OP("CpuoptChain")
     .Input("inputs: count * float").Output("outputs: results * float")

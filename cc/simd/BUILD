@@ -1,27 +1,56 @@
+_COPTS = [
+    "-fno-math-errno",
+    "-fno-trapping-math",
+    "-fwrapv",
+]
+
+_NARROW = [
+    "bfloat16.cc",
+    "int8.cc",
+]
+
+# Each target is compiled again, and only the narrow types gain from those that extend AVX-512.
+_NEVER = "HWY_AVX10_2|HWY_SSE4|HWY_SSSE3|HWY_SVE_256|HWY_SVE2_128|HWY_SVE2|HWY_NEON"
+
 cc_library(
-    name = "simd",
-    srcs = glob(["*.cc"]),
+    name = "float",
+    srcs = glob(
+        ["*.cc"],
+        exclude = _NARROW,
+    ),
     hdrs = glob(
         ["*.h"],
         exclude = ["*-inl.h"],
     ),
-    copts = [
-        "-fno-math-errno",
-        "-fno-trapping-math",
-        "-fwrapv",
-    ],
-    local_defines = [
-        "HWY_SHARED_DEFINE",
-        # fp32 code gains nothing from the other targets, and each one is compiled again.
-        "'HWY_DISABLED_TARGETS=(HWY_AVX10_2|HWY_AVX3_SPR|HWY_AVX3_ZEN4|HWY_AVX3_DL|HWY_SSE4|HWY_SSSE3)'",
-    ],
+    copts = _COPTS,
+    local_defines = ["HWY_SHARED_DEFINE", "'HWY_DISABLED_TARGETS=(%s|HWY_AVX3_SPR|HWY_AVX3_ZEN4|HWY_AVX3_DL|HWY_NEON_BF16)'" % _NEVER],
     textual_hdrs = glob([
         "*-inl.h",
         "*.cc",
     ]),
-    visibility = ["//cc:__subpackages__"],
     deps = [
         "//cc/base",
         "@highway",
+    ],
+)
+
+cc_library(
+    name = "narrow",
+    srcs = _NARROW,
+    copts = _COPTS,
+    local_defines = ["HWY_SHARED_DEFINE", "'HWY_DISABLED_TARGETS=(%s)'" % _NEVER],
+    deps = [":float"],
+)
+
+cc_library(
+    name = "simd",
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["*-inl.h"],
+    ),
+    visibility = ["//cc:__subpackages__"],
+    deps = [
+        ":float",
+        ":narrow",
     ],
 )

@@ -6,8 +6,8 @@
 
 namespace cpuopt::simd {
 
-// C = epilogue(A B), for any number of rows and one panel of columns. This is the only multiplication
-// kernel: tables of offsets let it read convolution windows and strided tensors where they lie.
+// C = epilogue(A B), for any number of rows and one panel of columns. Every operator multiplies with this:
+// tables of offsets let it read convolution windows and strided tensors where they lie.
 struct Gemm {
   // A[i, (s, k)] is a[a_rows[i] + a_segments[s] + k * a_step], for k below `depth`.
   const float* a;

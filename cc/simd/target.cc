@@ -31,6 +31,8 @@ void CapTargets() {
   const Isa cap = GetSettings().max_isa;
   if (cap == Isa::kAvx) hwy::DisableTargets(HWY_SSE4 - 1);
   if (cap == Isa::kAvx2 || cap == Isa::kAvx2Vnni) hwy::DisableTargets(HWY_AVX2 - 1);
+  if (cap == Isa::kAvx512) hwy::DisableTargets(HWY_AVX3 - 1);
+  if (cap == Isa::kAvx512Vnni) hwy::DisableTargets(HWY_AVX3_DL - 1);
   if (cap == Isa::kNeon) hwy::DisableTargets(HWY_ALL_SVE);
 }
 

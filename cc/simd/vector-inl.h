@@ -15,6 +15,8 @@ namespace cpuopt::simd::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::ScalableTag<float>;
 using Vec = hn::Vec<Floats>;
+using Ints = hn::RebindToSigned<Floats>;
+using IntVec = hn::Vec<Ints>;
 
 HWY_INLINE int64_t Lanes() { return hn::Lanes(Floats()); }
 HWY_INLINE Vec Splat(float value) { return hn::Set(Floats(), value); }
@@ -27,6 +29,10 @@ HWY_INLINE Vec Load(const float* from, int64_t count) {
 }
 HWY_INLINE void Store(Vec value, float* to, int64_t count) {
   HWY_LIKELY(count >= Lanes()) ? Store(value, to) : hn::StoreN(value, Floats(), to, count);
+}
+// From an array of `length`, past whose end all is zero.
+HWY_INLINE Vec LoadAt(const float* array, int64_t index, int64_t length) {
+  return index < length ? Load(array + index, length - index) : Splat(0);
 }
 
 #if HWY_ARCH_X86
@@ -57,7 +63,7 @@ HWY_INLINE void SplitExp(Vec x, float factor, Vec& half_scale, Vec& r, Vec& slop
   const Vec to_binary = Splat(1.44269504f * factor);
   x = AtMost(AtLeast(x, Splat(factor > 0 ? -87.5f : -89.0f)), Splat(factor > 0 ? 89.0f : 87.5f));
   const Vec shifted = hn::MulAdd(x, to_binary, rounder), power = hn::Sub(shifted, rounder);
-  half_scale = hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(hn::RebindToSigned<Floats>(), shifted)));
+  half_scale = hn::BitCast(Floats(), hn::ShiftLeft<23>(hn::BitCast(Ints(), shifted)));
   r = hn::MulSub(x, to_binary, power);
   if (kExact) r = hn::MulAdd(x, Splat(1.92596299e-8f * factor), r);
   slope = Polynomial(r, 1.38629428f, 0.480447029f, 0.111010007f, 0.0193325793f, 0.00266670998f);

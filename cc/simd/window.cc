@@ -85,7 +85,7 @@ template <size_t... I, class... V>
 HWY_INLINE void GroupsInto(const WindowRow& row, int group, const float* const* pixels, const float* filter,
                            const Epilogue& e, const TileLayout<1> tile, float* out,
                            std::index_sequence<I...> indices, V... sums) {
-  const hn::RebindToSigned<Floats> ints;
+  const Ints ints;
   const auto first_of_group = hn::And(hn::Iota(ints, 0), hn::Set(ints, -group));
   auto add_tap = [&](auto... inputs) HWY_ATTR __attribute__((always_inline)) {
     for (int member = 0; member < group; ++member, filter += row.channels) {
@@ -203,7 +203,7 @@ void AveragePoolGradient(const WindowRow& row, const float* gradient) {
 
 void MaxPoolGradient(const WindowRow& row, int64_t to_input, const float* gradient) {
   ForEachWindow(row, [=](Taps taps, int64_t count, int64_t at, int64_t c, int64_t lanes) HWY_ATTR {
-    const hn::RebindToSigned<Floats> ints;
+    const Ints ints;
     if (count == 0) return;
     Vec largest = Load(taps[0] + to_input + c, lanes);
     auto winner = hn::Zero(ints);

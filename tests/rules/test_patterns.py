@@ -1,11 +1,10 @@
 """The other rules, as tf.nn spells them, each beside a look-alike that it must leave."""
 
-import os
-
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.util import _pywrap_util_port
 
 import tf_cpuopt
 from tests import reference
@@ -153,7 +152,8 @@ def test_max_pool_gradient_breaks_ties_as_tensorflow_does(rank):
 
     with stock():
         expected = traced(gradient, x)(x)
-    assert check(gradient, x, reference=lambda _: expected).fired["max_pool_gradient"]
+    rewrites = check(gradient, x, reference=lambda _: expected)
+    assert rewrites.fired["max_pool_gradient"] == (rank == 2 or _pywrap_util_port.IsMklEnabled())
 
 
 def test_projections_do_not_skip_an_update_between_them():
@@ -203,6 +203,6 @@ def test_chains_give_what_their_stages_do(block, shape):
     with watching() as rewrites:
         assert_close(traced(model, x, unknown=[0])(x), expected, 1e-4)
     assert rewrites.fired["chains"]
-    # A pool that another test asks for may be large enough to hold these tensors whole in its caches.
-    if shape[0] > 3 and block is not conv_into_norm and "TF_NUM_INTRAOP_THREADS" not in os.environ:
+    # Whether tiles pay depends on the caches, but this block's tensors are many times any two cores'.
+    if shape[0] > 3 and block is inverted_residual and tf_cpuopt.native.intra_op_threads() <= 2:
         assert any("tiles]" in row.algorithm for row in tf_cpuopt.explain(model, tf.TensorSpec(shape)).rows)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensorflow.python.util import _pywrap_util_port
+
 from tf_cpuopt.graph.ir import FLOAT, INT32, Node, Value
 from tf_cpuopt.rewrite.builder import Builder
 from tf_cpuopt.rewrite.pattern import ANY, Name, names, one_of, op
@@ -51,7 +53,12 @@ def average_pool_gradient(b: Builder, shape: Value, gradient: Value) -> Value:
 
 @rule(one_of("MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad")(x, ANY, gradient))
 def max_pool_gradient(b: Builder, x: Value, gradient: Value) -> Value:
-    if (layout := b.root.attrs["data_format"])[-1] != "C":
+    layout = b.root.attrs["data_format"]
+    require(
+        layout != "NDHWC" or _pywrap_util_port.IsMklEnabled(),
+        "without oneDNN, TensorFlow gives the gradient to each of several equal maxima",
+    )
+    if layout[-1] != "C":
         x = b.transpose(x, to_channels_last(layout))
     return _gradient(b, gradient, b.op("Shape", [x], (len(layout),), INT32, T=FLOAT), [x])
 

@@ -65,8 +65,9 @@ Segment::Cut Segment::Tiled(absl::Span<const Stage> stages, int threads) {
     ++tried;
     double each = peak + weight_bytes > cache * 3 / 4 ? StreamCycles(weight_bytes / sizeof(float)) / 2 : 0;
     for (size_t i = 0; i < stages.size(); ++i) each += stages[i].PlanTile(made.rbegin()[i])[0].cycles + 1500;
-    const double unevenness = tiles < 8 * threads ? RoundUp(tiles, threads) : tiles;
-    cut.cycles = each * unevenness + TrafficCycles(output.size(), threads) + BarrierCycles(threads) +
+    const double turns =
+        tiles < 8 * threads ? RoundUp(tiles, threads) : double(output.size()) / Floats(output, made[0]);
+    cut.cycles = each * turns + TrafficCycles(output.size(), threads) + BarrierCycles(threads) +
                  StreamCycles(weight_bytes / sizeof(float)) * (std::min<int64_t>(tiles, threads) - 1) / 2;
     if (cut.cycles < best.cycles) best = cut;
   }

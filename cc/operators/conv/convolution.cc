@@ -1,5 +1,6 @@
 #include "cc/operators/conv/convolution.h"
 
+#include "absl/strings/match.h"
 #include "cc/operators/registry.h"
 
 namespace cpuopt {
@@ -34,7 +35,7 @@ const float* PaddedImage::Read(const Call& call, Scratch<float>& copy) const {
 Candidates<Core> ConvCandidates(const Convolution& conv) {
   Candidates<Core> candidates;
   OfferDirect(conv, candidates);
-  if (conv.empty()) return candidates;
+  if (conv.empty() || absl::EndsWith(candidates[0].algorithm, simd::Int8().name)) return candidates;
   for (ConvAlgorithm* offer : {OfferDepthwise, OfferWinograd, OfferThin, OfferOneDnn})
     offer(conv, candidates);
   return candidates;
@@ -63,6 +64,7 @@ Convolution Convolution::Of(const Problem& problem, const Image& image, int filt
              steps = DenseStrides({taps[0], taps[1], taps[2], in, out});
   conv.filter = {filter_input, filter.constant, 0, {steps[0], steps[1], steps[2]}, out, 1, out / groups};
   conv.output_steps = conv.DenseOutputSteps();
+  conv.precision = Precision::Of(problem.attributes);
   return conv;
 }
 

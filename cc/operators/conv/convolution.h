@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cc/operators/contraction.h"
 #include "cc/operators/conv/image.h"
 #include "cc/operators/fusion.h"
 
@@ -22,6 +23,7 @@ struct Convolution {
   } filter;
 
   Dims output_steps;  // for the batch and the three axes
+  Precision precision;
 
   // With a dense filter at `filter_input`, and a dense output.
   static Convolution Of(const Problem& problem, const Image& image, int filter_input);

@@ -1,7 +1,7 @@
 #include "cc/operators/conv/convolution.h"
 
-#include "cc/operators/contraction.h"
 #include "cc/operators/cost.h"
+#include "cc/operators/tiled_contraction.h"
 
 namespace cpuopt {
 namespace {
@@ -24,8 +24,8 @@ Contraction AsContraction(const Convolution& conv, const PaddedImage& padded) {
 // One contraction whose rows are the windows of the padded image.
 class Direct : public Core {
  public:
-  explicit Direct(const Convolution& conv)
-      : conv_(conv), padded_(conv), tiled_(AsContraction(conv, padded_), conv.threads) {
+  Direct(const Convolution& conv, const Contraction& contraction)
+      : conv_(conv), padded_(conv), tiled_(contraction, conv.threads) {
     allows_residual_in_place = tiled_.writes_once();
     scratch_bytes = padded_.copied_floats() * sizeof(float) + tiled_.scratch_bytes(),
     table_bytes = tiled_.table_bytes();
@@ -61,8 +61,8 @@ Contraction AsFilterGradient(const Convolution& conv, const PaddedImage& padded)
 
 class DirectGradient : public FilterGradient {
  public:
-  explicit DirectGradient(const Convolution& conv)
-      : padded_(conv), tiled_(AsFilterGradient(conv, padded_), conv.threads) {
+  DirectGradient(const Convolution& conv, const Contraction& contraction)
+      : padded_(conv), tiled_(contraction, conv.threads) {
     scratch_bytes = padded_.copied_floats() * sizeof(float) + tiled_.scratch_bytes(),
     table_bytes = tiled_.table_bytes();
   }
@@ -77,18 +77,24 @@ class DirectGradient : public FilterGradient {
   TiledContraction tiled_;
 };
 
+template <class Algorithm, class Made>
+void Offer(const Convolution& conv, Contraction describe(const Convolution&, const PaddedImage&),
+           Candidates<Made>& candidates) {
+  const PaddedImage padded(conv);
+  for (const Contraction& variant : describe(conv, padded).Variants(conv.precision)) {
+    candidates.push_back({variant.Name("direct"), variant.Cycles() + StreamCycles(padded.copied_floats()),
+                          [=] { return std::make_unique<Algorithm>(conv, variant); }});
+  }
+}
+
 }  // namespace
 
 void OfferDirectGradient(const Convolution& conv, Candidates<Plan>& candidates) {
-  const PaddedImage padded(conv);
-  const double cycles = AsFilterGradient(conv, padded).Cycles() + StreamCycles(padded.copied_floats());
-  candidates.push_back({"direct", cycles, [conv] { return std::make_unique<DirectGradient>(conv); }});
+  Offer<DirectGradient>(conv, AsFilterGradient, candidates);
 }
 
 void OfferDirect(const Convolution& conv, Candidates<Core>& candidates) {
-  const PaddedImage padded(conv);
-  const double cycles = AsContraction(conv, padded).Cycles() + StreamCycles(padded.copied_floats());
-  candidates.push_back({"direct", cycles, [conv] { return std::make_unique<Direct>(conv); }});
+  Offer<Direct>(conv, AsContraction, candidates);
 }
 
 }  // namespace cpuopt

@@ -1,7 +1,7 @@
 #include "cc/operators/conv/convolution.h"
 
-#include "cc/operators/contraction.h"
 #include "cc/operators/cost.h"
+#include "cc/operators/tiled_contraction.h"
 #include "cc/simd/elementwise.h"
 #include "cc/simd/reduce.h"
 

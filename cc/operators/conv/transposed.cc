@@ -125,7 +125,8 @@ Candidates<Plan> PlanConvTranspose(const Problem& problem) {
                          shape.back(),
                          problem.threads,
                          {1, filter.constant, 0, {}, 1, in, in / groups},
-                         {output_steps[0]}}};
+                         {output_steps[0]},
+                         Precision::Of(problem.attributes)}};
     Convolution& conv = phase.conv;
     for (int axis = 0; axis < 3; ++axis) {
       const int64_t offset = index / DenseStrides(phase_counts)[axis] % phase_counts[axis];

@@ -1,0 +1,224 @@
+#include "cc/operators/tiled_contraction.h"
+
+#include "cc/operators/cost.h"
+#include "cc/operators/fusion.h"
+#include "cc/operators/reduce.h"
+
+namespace cpuopt {
+
+class TiledContraction::Bound::Rows {
+ public:
+  Rows(const Bound& bound, int64_t batch, Range rows) : count(rows.size()) {
+    const TiledContraction& p = bound.plan_;
+    const Axes& axes = p.shape_.rows;
+    auto start = [&](int array) { return batch ? p.shape_.batch.Offset(array, batch) : 0; };
+    a = bound.arrays_.a + start(kA), c_start = start(kBatchC), first_column = start(kBatchColumn);
+    if (p.a_rows_.empty()) {
+      axes.Offsets(kA, rows, tables_[0]), axes.Offsets(kRowC, rows, tables_[1]);
+      a_rows = tables_[0], c_rows = tables_[1];
+    } else {
+      a += rows.begin * axes.inner_stride(kA), c_start += rows.begin * axes.inner_stride(kRowC);
+      a_rows = p.a_rows_.data(), c_rows = p.c_rows_.data();
+    }
+  }
+  Rows(const Rows&) = delete;
+
+  // Points `gemm` at a chunk of these rows of A, where they lie.
+  void Locate(const TiledContraction& p, const Chunk& chunk, simd::Gemm& gemm) const {
+    gemm.a = a + chunk.steps.begin * p.a_step_, gemm.a_rows = a_rows, gemm.a_step = p.a_step_;
+    gemm.a_segments = &p.a_segments_[chunk.segments.begin];
+    gemm.segments = chunk.segments.size(), gemm.depth = chunk.steps.size(), gemm.rows = count;
+  }
+
+  const float* a;
+  const int64_t *a_rows, *c_rows;
+  int64_t count, c_start, first_column;
+
+ private:
+  int64_t tables_[2][kTallestBlock];
+};
+
+TiledContraction::Bound::Bound(const TiledContraction& plan, const Call& call, const Arrays& arrays)
+    : plan_(plan),
+      arrays_(arrays),
+      quantization_(call.quantization ? *call.quantization : plan.shape_.quantization) {
+  if (!plan.tasks_) return;
+  spare_ = Scratch<float>(plan.spare_size_, plan.threads_);
+  const int64_t skipped = arrays.b - static_cast<const float*>(arrays.b_input);
+  packed_ = Derived(
+      call, plan.shape_.b_constant, skipped ? absl::StrCat(plan.format_, skipped) : plan.format_,
+      {arrays.b_input}, plan.packed_size(), [&](float* packed) { PackAllOfB(call, packed); },
+      plan.packs_b_first() ? Derived::kAlways : Derived::kOnlyIfCached);
+  if (!packed_.get()) panel_ = Scratch<float>(plan.longest_.length * plan.width_, plan.threads_);
+  blocks_ = Scratch<float>(plan.block_size_, plan.packed_blocks());
+  if (plan.packs_a_first()) PackAllOfA(call);
+  if (plan.splits_ > 1) partial_sums_ = Scratch<float>(plan.splits_ * plan.output_size());
+}
+
+void TiledContraction::Bound::PackAllOfB(const Call& call, float* packed) const {
+  const TiledContraction& p = plan_;
+  const int64_t chunks = p.chunks_.size();
+  const double cycles = StreamCycles(2 * p.longest_.size() * p.width_);
+  call.threads.ForRanges(p.batch_ * p.panels_ * chunks, cycles, [&](Range range, int worker) {
+    for (int64_t index = range.begin; index < range.end; ++index) {
+      // Neighbouring panels share their pages and cache lines.
+      const int64_t panel = index % p.panels_, batch = index / p.panels_ / chunks;
+      const Chunk& chunk = p.chunks_[index / p.panels_ % chunks];
+      PackB(batch, panel, chunk,
+            packed + ((batch * p.panels_ + panel) * p.panel_length_ + chunk.start) * p.width_, worker);
+    }
+  });
+}
+
+void TiledContraction::Bound::PackB(int64_t batch, int64_t panel, const Chunk& chunk, float* to,
+                                    int worker) const {
+  const TiledContraction& p = plan_;
+  const simd::Arithmetic* arithmetic = p.shape_.arithmetic;
+  const int64_t first = panel * p.width_, columns = std::min(p.width_, p.columns_ - first);
+  const int64_t steps = chunk.steps.size(), column_step = p.shape_.columns.inner_stride(0);
+  const float* b = arrays_.b + (batch ? p.shape_.batch.Offset(kB, batch) : 0) + chunk.steps.begin * p.b_step_;
+  float* row = arithmetic ? spare_.get(worker) : to;
+  for (int64_t segment = chunk.segments.begin; segment < chunk.segments.end;
+       ++segment, row += steps * p.width_) {
+    const float* from = b + p.b_segments_[segment];
+    if (p.b_columns_.empty()) {
+      simd::PackPanel(from + first * column_step, steps, p.b_step_, columns, column_step, row, p.width_);
+      continue;
+    }
+    for (int64_t k = 0; k < steps; ++k) {
+      for (int64_t j = 0; j < p.width_; ++j)
+        row[k * p.width_ + j] = j < columns ? from[k * p.b_step_ + p.b_columns_[first + j]] : 0;
+    }
+  }
+  if (arithmetic)
+    arithmetic->recode_columns(spare_.get(worker), chunk.size(), columns, p.width_, true, quantization_, to);
+}
+
+float* TiledContraction::Bound::SharedBlock(int64_t batch, int64_t block, int64_t chunk) const {
+  return blocks_.get((batch * plan_.row_blocks_ + block) * plan_.chunks_.size() + chunk);
+}
+
+void TiledContraction::Bound::PackAllOfA(const Call& call) const {
+  const TiledContraction& p = plan_;
+  const int64_t chunks = p.chunks_.size(), blocks = p.packed_blocks();
+  const int64_t parts = p.shape_.transposed_a() ? 1 : CeilDiv(4 * p.threads_, blocks);
+  call.threads.ForRanges(blocks * parts, StreamCycles(p.block_size_ / parts), [&](Range range, int worker) {
+    for (int64_t index = range.begin; index < range.end; ++index) {
+      const int64_t chunk = index % chunks, part = index / chunks % parts, outer = index / chunks / parts;
+      const int64_t batch = outer / p.row_blocks_, block = outer % p.row_blocks_;
+      const Range all = p.RowsOf(block), some = Piece(all.size(), parts, part);
+      if (some.size() == 0) continue;
+      PackA(Rows(*this, batch, {all.begin + some.begin, all.begin + some.end}), p.chunks_[chunk],
+            SharedBlock(batch, block, chunk), some.begin, worker);
+    }
+  });
+}
+
+void TiledContraction::Bound::PackA(const Rows& rows, const Chunk& chunk, float* block, int64_t first_row,
+                                    int worker) const {
+  const TiledContraction& p = plan_;
+  const simd::Arithmetic* arithmetic = p.shape_.arithmetic;
+  simd::Gemm g;
+  rows.Locate(p, chunk, g);
+  if (p.block_step_ == 1) {
+    const int64_t row_step = p.block_size_ / p.block_rows_.size();
+    return arithmetic->recode_rows(g, quantization_, spare_.get(worker), block + first_row * row_step,
+                                   row_step);
+  }
+  float* to = arithmetic ? spare_.get(worker) : block;
+  for (int64_t segment = 0; segment < g.segments; ++segment, to += g.depth * p.block_step_) {
+    for (int64_t row = 0, end; row < g.rows; row = end) {
+      for (end = row + 1; end < g.rows && g.a_rows[end] == g.a_rows[end - 1] + 1;) ++end;
+      simd::PackPanel(g.a + g.a_segments[segment] + g.a_rows[row], g.depth, g.a_step, end - row, 1, to + row,
+                      p.block_step_);
+    }
+  }
+  if (arithmetic) {
+    arithmetic->recode_columns(spare_.get(worker), chunk.size(), g.rows, p.block_step_, false, quantization_,
+                               block);
+  }
+}
+
+void TiledContraction::Bound::Finish(const Call& call) const {
+  if (plan_.splits_ == 1) return;
+  ReduceMiddle(call.threads, simd::Reduction::kSum, partial_sums_.get(), 1, plan_.splits_,
+               plan_.output_size(), arrays_.c);
+  ApplyEpilogue(call.threads, arrays_.epilogue, arrays_.c, arrays_.c, plan_.batch_ * plan_.rows_,
+                plan_.columns_);
+}
+
+void TiledContraction::Bound::RunTask(int64_t task, int worker) const {
+  const int64_t blocks = plan_.row_blocks_, groups = plan_.panel_groups_;
+  const Range units = Piece(plan_.splits_ * plan_.batch_ * blocks * groups, plan_.tasks_, task);
+  for (int64_t unit = units.begin; unit < units.end; ++unit) {
+    const int64_t within = unit % (blocks * groups), outer = unit / (blocks * groups);
+    const int64_t block = plan_.panels_first_ ? within % blocks : within / groups;
+    const int64_t group = plan_.panels_first_ ? within / blocks : within % groups;
+    RunUnit(outer / plan_.batch_, outer % plan_.batch_, block, Piece(plan_.panels_, groups, group),
+            !plan_.b_stays_in_cache_ || unit == units.begin, worker);
+  }
+}
+
+void TiledContraction::Bound::RunUnit(int64_t split, int64_t batch, int64_t block, Range panels, bool cold,
+                                      int worker) const {
+  const TiledContraction& p = plan_;
+  const simd::Arithmetic* arithmetic = p.shape_.arithmetic;
+  const Rows rows(*this, batch, p.RowsOf(block));
+  // One tile reads each element of B once, so a packed copy would only double the traffic.
+  const bool unpacked = !arithmetic && rows.count <= p.tile_rows_ && p.b_segments_.size() == 1 &&
+                        p.b_step_ > 0 && p.b_columns_.empty() && p.shape_.columns.inner_stride(0) == 1;
+  const Range chunks = Piece(p.chunks_.size(), p.splits_, split);
+  float* c = (p.splits_ > 1 ? partial_sums_.get() + split * p.output_size() : arrays_.c) + rows.c_start;
+
+  simd::Gemm gemm{.c_rows = rows.c_rows, .rows = rows.count};
+  auto multiply = [&](int64_t panel, int64_t index, int64_t to_next) {
+    const Chunk& chunk = p.chunks_[index];
+    const int64_t column = panel * p.width_;
+    gemm.columns = std::min(p.width_, p.columns_ - column);
+    gemm.c = c + column;
+    gemm.b_step = p.width_;
+    if (packed_.get()) {
+      gemm.b = packed_.get() + ((batch * p.panels_ + panel) * p.panel_length_ + chunk.start) * p.width_;
+      gemm.next_b = cold && !(p.b_stays_in_cache_ && p.panels_ == 1) ? gemm.b + to_next * p.width_ : nullptr;
+    } else if (unpacked && gemm.columns % simd::FloatLanes() == 0) {
+      gemm.b = arrays_.b + p.shape_.batch.Offset(kB, batch) + chunk.steps.begin * p.b_step_ + column;
+      gemm.b_step = p.b_step_;
+    } else {
+      PackB(batch, panel, chunk, panel_.get(worker), worker);
+      gemm.b = panel_.get(worker);
+    }
+    gemm.accumulate = index > chunks.begin;
+    gemm.streams_a = panel == panels.begin && p.a_step_ == 1 && (!p.block_size_ || p.packs_a_first());
+    gemm.streams_c = (index + 1 == chunks.end || p.block_size_) && chunk.size() >= 48;
+    const bool last = p.splits_ == 1 && index + 1 == chunks.end;
+    gemm.epilogue =
+        last ? arrays_.epilogue.At(rows.c_start + column, rows.first_column + column) : simd::Epilogue();
+    (arithmetic ? arithmetic->multiply : simd::Multiply)(gemm);
+  };
+
+  for (int64_t panel = panels.begin; panel < panels.end && !p.block_size_; ++panel) {
+    for (int64_t index = chunks.begin; index < chunks.end; ++index) {
+      rows.Locate(p, p.chunks_[index], gemm);
+      multiply(panel, index, p.chunks_[index].length);
+    }
+  }
+  for (int64_t index = chunks.begin; index < chunks.end && p.block_size_; ++index) {
+    const Chunk& chunk = p.chunks_[index];
+    gemm.a = p.packs_a_first() ? SharedBlock(batch, block, index) : blocks_.get(worker);
+    if (!p.packs_a_first()) PackA(rows, chunk, blocks_.get(worker), 0, worker);
+    gemm.a_rows = gemm.a_segments = p.block_rows_.data(), gemm.a_step = p.block_step_, gemm.segments = 1;
+    gemm.depth = arithmetic ? arithmetic->steps(chunk.size()) : chunk.size();
+    for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+      const bool wraps = panel + 1 == panels.end && index + 1 < chunks.end;
+      multiply(panel, index, wraps ? chunk.length - (panels.size() - 1) * p.panel_length_ : p.panel_length_);
+    }
+  }
+}
+
+void TiledContraction::Run(const Call& call, const Arrays& arrays) const {
+  const Bound bound(*this, call, arrays);
+  call.threads.For(tasks_, [&](int64_t task, int worker) { bound.RunTask(task, worker); });
+  bound.Finish(call);
+}
+
+}  // namespace cpuopt

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "cc/base/dims.h"
+#include "cc/simd/gemm.h"
+
+namespace cpuopt::simd {
+
+// How floats become 8-bit integers. Those of A are round(a / step) + zero_point, from 0 to 255.
+struct Quantization {
+  float step = 0;  // zero gives each row the range of its own values
+  int zero_point = 0;
+  // B holds whole numbers from -128 to 127, which stand for their distance from `weight_zero_point`.
+  // Otherwise each column is scaled to fill that range.
+  bool whole_weights = false;
+  int weight_zero_point = 0;
+  bool whole_results = false;  // C gets the int32 sums, and there is no epilogue
+};
+
+// A way to multiply that is faster than plain multiply-adds, once A and B have been recoded for it.
+//
+// A recoded row of A, or column of B, is steps(depth) words of 32 bits and then `terms` more, such as its
+// scale. A Gemm of them has one segment, whose depth is the steps.
+struct Arithmetic {
+  const char* name;
+  int elements, words;  // so many of the one become so many of the other
+  int terms;
+  int64_t deepest;   // in elements
+  int64_t row_step;  // between recoded rows of A, or zero for any
+  double speed;      // over plain multiply-adds, on this CPU
+  // For each vector of floats that is recoded, and once more for each row.
+  double vector_cycles, row_cycles;
+
+  int64_t (*tile_rows)(int64_t columns);
+  void (*multiply)(const Gemm& gemm);
+  // Takes the A of `source`, whose a_step is 1. `spare` holds one row, and like each row of `to` a vector
+  // more.
+  void (*recode_rows)(const Gemm& source, const Quantization& quantization, float* spare, float* to,
+                      int64_t to_step);
+  // Takes `depth` rows of B, or of a transposed A, in whole vectors. Rows are `step` apart on both sides.
+  void (*recode_columns)(const float* from, int64_t depth, int64_t columns, int64_t step, bool is_b,
+                         const Quantization& quantization, float* to);
+
+  int64_t steps(int64_t depth) const { return CeilDiv(depth, elements) * words; }
+  int64_t length(int64_t depth) const { return steps(depth) + terms; }
+};
+
+// Float32, for CPUs whose adders idle beside their multipliers.
+const Arithmetic& Paired();
+const Arithmetic& Bfloat16();
+// Takes no transposed A. A row or a column that is not all finite gives NaN.
+const Arithmetic& Int8();
+
+}  // namespace cpuopt::simd

@@ -1,0 +1,161 @@
+// The loops that every arithmetic's multiplication shares.
+#if defined(CPUOPT_SIMD_GEMM_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef CPUOPT_SIMD_GEMM_INL_H_
+#undef CPUOPT_SIMD_GEMM_INL_H_
+#else
+#define CPUOPT_SIMD_GEMM_INL_H_
+#endif
+
+#include <algorithm>
+#include <array>
+#include "cc/simd/gemm.h"
+#include "cc/simd/tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace cpuopt::simd::HWY_NAMESPACE {
+
+constexpr size_t kRegisters = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 16 : 32;
+constexpr size_t kMostVectors = kRegisters / 8;
+constexpr size_t kMostRows = 8;  // whose addresses fit the general registers
+
+struct Prefetcher {
+  HWY_INLINE void Next() {
+    __builtin_prefetch(at, 0, 2), at += step;
+    asm("" : "+r"(at));  // or the compiler derives it from another counter, in two more instructions
+  }
+  const char* at;
+  int64_t step;
+};
+
+template <size_t kVectors>
+HWY_INLINE TileLayout<kVectors> LayoutOf(const Gemm& g, int64_t row) {
+  return {g.c_rows + row, 0, g.columns - int64_t{kVectors - 1} * Lanes()};
+}
+
+// sums = Product::MulAdd(a, b, sums) over the whole depth.
+template <class Product, size_t kVectors, size_t... I, class... V>
+HWY_INLINE void Accumulate(const Gemm& g, int64_t row, Prefetcher ahead, std::index_sequence<I...>,
+                           V&... sums) {
+  constexpr size_t kRows = sizeof...(I) / kVectors;
+  const float* b = g.b;
+  const int64_t a_step = g.a_step, b_step = g.b_step;
+  for (int64_t segment = 0; segment < g.segments; ++segment) {
+    const float* a[kRows];
+    for (size_t i = 0; i < kRows; ++i) a[i] = g.a + g.a_segments[segment] + g.a_rows[row + i];
+    const float* const end = b + g.depth * b_step;
+    for (int64_t k = 0; b != end; k += a_step, b += b_step) {
+      ahead.Next();
+      ((sums = Product::MulAdd(Splat(a[I / kVectors][k]), Load(b + I % kVectors * Lanes()), sums)), ...);
+    }
+  }
+}
+
+// A kernel whose sums are the results themselves.
+template <class Product>
+struct Unscaled {
+  // The sums, one row of B and one element of A must fit the registers.
+  static constexpr size_t RowsFor(size_t vectors) { return kRegisters * 3 / 4 / vectors; }
+
+  template <size_t kVectors, size_t... I, class... V>
+  static HWY_INLINE void Tile(const Gemm& g, int64_t row, Prefetcher ahead, std::index_sequence<I...> indices,
+                              V... sums) {
+    const auto tile = LayoutOf<kVectors>(g, row);
+    if (g.accumulate) {
+      ((sums = tile.PerElement(g.c, I)), ...);
+    } else if (g.epilogue.bias) {
+      ((sums = tile.PerColumn(g.epilogue.bias, I)), ...);
+    }
+    Accumulate<Product, kVectors>(g, row, ahead, indices, sums...);
+    Epilogue rest = g.epilogue;
+    if (!g.accumulate) rest.bias = nullptr;
+    FinishTile(rest, tile, g.c, indices, sums...);
+  }
+};
+
+// The terms that follow a recoded row and a recoded column. The first is a scale.
+HWY_INLINE float RowTerm(const Gemm& g, int64_t row, int term) {
+  return g.a[g.a_rows[row] + (g.depth + term) * g.a_step];
+}
+HWY_INLINE Vec ColumnTerms(const Gemm& g, int64_t vector, int term) {
+  return Load(g.b + (g.depth + term) * g.b_step + vector * Lanes());
+}
+
+template <size_t kVectors, size_t... I, class... V>
+HWY_INLINE void FinishScaled(const Gemm& g, int64_t row, std::index_sequence<I...> indices, V... sums) {
+  const auto tile = LayoutOf<kVectors>(g, row);
+  ((sums = hn::Mul(hn::Mul(sums, Splat(RowTerm(g, row + I / kVectors, 0))), ColumnTerms(g, I % kVectors, 0))),
+   ...);
+  if (g.accumulate) ((sums = hn::Add(sums, tile.PerElement(g.c, I))), ...);
+  FinishTile(g.epilogue, tile, g.c, indices, sums...);
+}
+
+template <class Kernel, size_t kVectors, size_t... I>
+HWY_INLINE void MultiplyFromZero(const Gemm& g, int64_t row, Prefetcher ahead,
+                                 std::index_sequence<I...> indices) {
+  Kernel::template Tile<kVectors>(g, row, ahead, indices, ZeroFor<I>()...);
+}
+
+template <class Kernel, size_t kRows, size_t kVectors>
+void MultiplyTile(const Gemm& g, int64_t row, Prefetcher ahead) {
+  if constexpr (kRows <= Kernel::RowsFor(kVectors)) {
+    MultiplyFromZero<Kernel, kVectors>(g, row, ahead, std::make_index_sequence<kRows * kVectors>());
+  }
+}
+
+template <class Kernel, size_t... I>
+constexpr auto TileTable(std::index_sequence<I...>) {
+  return std::array{&MultiplyTile<Kernel, I % kMostRows + 1, I / kMostRows + 1>...};
+}
+
+template <class Kernel>
+int64_t TileRowsOf(int64_t columns) {
+  return std::min(kMostRows, Kernel::RowsFor(std::max<int64_t>(1, (columns + Lanes() - 1) / Lanes())));
+}
+
+template <class Kernel>
+void MultiplyWith(const Gemm& g) {
+  static constexpr auto kTiles = TileTable<Kernel>(std::make_index_sequence<kMostRows * kMostVectors>());
+  const int64_t vectors = (g.columns + Lanes() - 1) / Lanes();
+  const EvenTiles tiles(g.rows, TileRowsOf<Kernel>(g.columns));
+  // Each tile fetches its share of the next panel, at most one cache line for each row of B.
+  const int64_t row_bytes = g.b_step * sizeof(float);
+  Prefetcher ahead{reinterpret_cast<const char*>(g.next_b ? g.next_b : g.b),
+                   g.next_b ? std::min<int64_t>(64, (row_bytes + tiles.count - 1) / tiles.count) : 0};
+  for (int64_t tile = 0, row = 0; tile < tiles.count; ++tile) {
+    const int64_t height = tiles.Height(tile);
+    if (g.streams_a && !g.next_b) {
+      ahead = {reinterpret_cast<const char*>(g.a + g.a_segments[0] + g.a_rows[row + height - 1] + g.depth),
+               height * 4};
+    }
+    for (int64_t i = row; g.streams_c && i < row + height; ++i) {
+      for (int64_t at = g.c_rows[i], end = at + g.columns; at < end; at += 16) {
+        __builtin_prefetch(g.c + at, 0, 2);
+        if (g.epilogue.residual) __builtin_prefetch(g.epilogue.residual + at, 0, 2);
+      }
+    }
+    kTiles[(vectors - 1) * kMostRows + height - 1](g, row, ahead);
+    FinishRows(g.epilogue, g.c, g.c_rows + row, height, g.columns);
+    ahead.at += ahead.step * g.depth * g.segments;
+    row += height;
+  }
+}
+
+// Calls body(index, values, depth) with each row of A in one piece: where it lies, or else joined in `spare`.
+template <class Body>
+HWY_INLINE void ForEachRow(const Gemm& source, float* spare, Body body) {
+  const Gemm g = source;
+  for (int64_t row = 0; row < g.rows; ++row) {
+    const float* first = g.a + g.a_rows[row];
+    for (int64_t segment = 0; g.segments > 1 && segment < g.segments; ++segment) {
+      const float* from = first + g.a_segments[segment];
+      for (int64_t k = 0; k < g.depth; k += Lanes())
+        Store(Load(from + k, g.depth - k), spare + segment * g.depth + k);
+    }
+    body(row, g.segments > 1 ? spare : first + g.a_segments[0], g.segments * g.depth);
+  }
+}
+
+}  // namespace cpuopt::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,167 @@
+// Unsigned 8-bit A times signed 8-bit B, summed exactly in int32.
+
+#include "cc/simd/arithmetic.h"
+
+#include <cmath>
+#include <type_traits>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cc/simd/int8.cc"
+#include "hwy/foreach_target.h"
+
+#include "cc/simd/gemm-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace cpuopt::simd::HWY_NAMESPACE {
+namespace {
+
+// Without a dot product of bytes they are held as int16, since x86's older multiply of bytes saturates.
+constexpr bool kBytes = HWY_ARCH_X86 ? HWY_TARGET <= HWY_AVX3_DL : HWY_HAVE_SCALABLE || HWY_NATIVE_DOT_BF16;
+constexpr int kPerWord = kBytes ? 4 : 2, kBits = 32 / kPerWord;
+using Shorts = hn::Repartition<int16_t, Floats>;
+using Bytes = hn::Repartition<uint8_t, Floats>;
+
+// Sums start at A's offset (minus its zero point) times B's (its column's sum), plus A's start. A negative
+// scale asks for the sums themselves.
+enum Term { kScale, kOffset, kStart, kTerms };
+
+HWY_INLINE IntVec AsInts(Vec words) { return hn::BitCast(Ints(), words); }
+
+struct Product {
+  static HWY_INLINE IntVec MulAdd(Vec a, Vec b, IntVec sum) {
+    if constexpr (kBytes) {
+      return hn::SumOfMulQuadAccumulate(Ints(), hn::BitCast(Bytes(), a),
+                                        hn::BitCast(hn::RebindToSigned<Bytes>(), b), sum);
+    } else {
+      return hn::Add(sum,
+                     hn::WidenMulPairwiseAdd(Ints(), hn::BitCast(Shorts(), a), hn::BitCast(Shorts(), b)));
+    }
+  }
+};
+
+struct Kernel {
+  static constexpr size_t RowsFor(size_t vectors) { return kRegisters * 3 / 4 / vectors; }
+
+  template <size_t kVectors, size_t... I, class... V>
+  static HWY_INLINE void Tile(const Gemm& g, int64_t row, Prefetcher ahead, std::index_sequence<I...> indices,
+                              V...) {
+    auto of_row = [&](size_t i, Term term) HWY_ATTR { return AsInts(Splat(RowTerm(g, row + i, term))); };
+    From<kVectors>(g, row, ahead, indices,
+                   hn::MulAdd(of_row(I / kVectors, kOffset), AsInts(ColumnTerms(g, I % kVectors, kOffset)),
+                              of_row(I / kVectors, kStart))...);
+  }
+
+  template <size_t kVectors, size_t... I, class... V>
+  static HWY_INLINE void From(const Gemm& g, int64_t row, Prefetcher ahead, std::index_sequence<I...> indices,
+                              V... sums) {
+    Accumulate<Product, kVectors>(g, row, ahead, indices, sums...);
+    if (HWY_UNLIKELY(RowTerm(g, row, kScale) < 0)) {
+      const auto tile = LayoutOf<kVectors>(g, row);
+      return (Store(hn::BitCast(Floats(), sums), g.c + tile.Offset(I), tile.Count(I)), ...);
+    }
+    FinishScaled<kVectors>(g, row, indices, hn::ConvertTo(Floats(), sums)...);
+  }
+};
+
+// Zero for finite values, and NaN for the others.
+HWY_INLINE Vec Taint(Vec x, Vec so_far) { return hn::MulAdd(x, Splat(0), so_far); }
+
+void RecodeRows(const Gemm& source, const Quantization& quantization, float* spare, float* to,
+                int64_t to_step) {
+  const Quantization given = quantization;
+  ForEachRow(source, spare, [&](int64_t row, const float* x, int64_t depth) HWY_ATTR {
+    const int64_t lanes = Lanes();
+    Vec low = Splat(0), high = low, taint = low;
+    for (int64_t k = 0; k < depth; k += 2 * lanes) {
+      const Vec first = LoadAt(x, k, depth), second = LoadAt(x, k + lanes, depth);
+      low = hn::Min(low, hn::Min(first, second)), high = hn::Max(high, hn::Max(first, second));
+      taint = hn::Add(taint, Taint(first, hn::Sub(second, second)));
+    }
+    float step = given.step, zero_point = given.zero_point;
+    if (step == 0) {
+      const bool negative = !hn::AllFalse(Floats(), hn::Lt(low, Splat(0)));
+      const float least = negative ? hn::ReduceMin(Floats(), low) : 0;
+      step = std::max(hn::ReduceMax(Floats(), high) * (1.0f / 255) - least * (1.0f / 255), 0x1p-120f);
+      zero_point = negative ? std::nearbyint(-least / step) : 0;
+    }
+    const bool finite = hn::AllFalse(Floats(), hn::IsNaN(taint));
+    const Vec inverse = Splat(1 / step), shift = Splat(finite ? zero_point : 0);
+    auto levels = [&](int64_t k) HWY_ATTR {
+      return hn::NearestInt(hn::Min(hn::MulAdd(LoadAt(x, k, depth), inverse, shift), Splat(255)));
+    };
+    auto shorts = [&](int64_t k)
+                      HWY_ATTR { return hn::OrderedDemote2To(Shorts(), levels(k), levels(k + lanes)); };
+    float* out = to + row * to_step;
+    for (int64_t k = 0; k < depth; k += kPerWord * lanes, out += lanes) {
+      if constexpr (kBytes) {
+        Store(hn::BitCast(Floats(), hn::OrderedDemote2To(Bytes(), shorts(k), shorts(k + 2 * lanes))), out);
+      } else {
+        Store(hn::BitCast(Floats(), hn::Max(shorts(k), hn::Zero(Shorts()))), out);
+      }
+    }
+    int32_t sum = 0;
+    for (int64_t k = 0; given.weight_zero_point && k < depth; ++k) sum += int32_t(x[k]);
+    float* terms = to + row * to_step + CeilDiv(depth, kPerWord);
+    terms[kScale] = given.whole_results ? -1 : finite ? step : NAN;
+    terms[kOffset] = hwy::BitCastScalar<float>(-int32_t(hn::GetLane(shift)));
+    terms[kStart] = hwy::BitCastScalar<float>(-given.weight_zero_point * sum);
+  });
+}
+
+void RecodeColumns(const float* from, int64_t depth, int64_t columns, int64_t step, bool,
+                   const Quantization& quantization, float* to) {
+  const int64_t steps = CeilDiv(depth, kPerWord);
+  for (int64_t j = 0; j < columns; j += Lanes()) {
+    Vec largest = Splat(0x1p-110f), taint = Splat(0);
+    for (int64_t k = 0; k < depth && !quantization.whole_weights; ++k) {
+      const Vec x = Load(from + k * step + j);
+      largest = hn::Max(largest, hn::Abs(x)), taint = Taint(x, taint);
+    }
+    const Vec scale = quantization.whole_weights ? Splat(1) : hn::Div(largest, Splat(127));
+    const Vec inverse = hn::Div(Splat(1), scale);
+    IntVec sum = hn::Zero(Ints());
+    for (int64_t first = 0; first < depth; first += kPerWord) {
+      IntVec word = hn::Zero(Ints());
+      for (int64_t k = first; k < std::min(depth, first + kPerWord); ++k) {
+        const IntVec level = hn::NearestInt(hn::Mul(Load(from + k * step + j), inverse));
+        const IntVec bits = hn::And(level, hn::Set(Ints(), (1 << kBits) - 1));
+        sum = hn::Add(sum, level), word = hn::Or(word, hn::ShiftLeftSame(bits, (k - first) * kBits));
+      }
+      Store(hn::BitCast(Floats(), word), to + first / kPerWord * step + j);
+    }
+    Store(hn::Add(scale, taint), to + (steps + kScale) * step + j);
+    Store(hn::BitCast(Floats(), sum), to + (steps + kOffset) * step + j);
+  }
+}
+
+}  // namespace
+
+const Arithmetic* Int8() {
+  static const Arithmetic int8{.name = "int8",
+                               .elements = kPerWord,
+                               .words = 1,
+                               .terms = kTerms,
+                               .deepest = 1 << 15,  // whose sums cannot overflow
+
+                               .speed = kBytes ? 3.7 : 1.4,
+                               .vector_cycles = 4,
+                               .row_cycles = 30,
+                               .tile_rows = TileRowsOf<Kernel>,
+                               .multiply = MultiplyWith<Kernel>,
+                               .recode_rows = RecodeRows,
+                               .recode_columns = RecodeColumns};
+  return &int8;
+}
+
+}  // namespace cpuopt::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace cpuopt::simd {
+
+HWY_EXPORT(Int8);
+
+const Arithmetic& Int8() { return *HWY_DYNAMIC_DISPATCH(Int8)(); }
+
+}  // namespace cpuopt::simd
+#endif

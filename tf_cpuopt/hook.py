@@ -18,6 +18,7 @@ from tf_cpuopt.graph import exchange
 from tf_cpuopt.graph.ir import Graph
 from tf_cpuopt.rewrite.driver import Remapper
 from tf_cpuopt.rules import PHASES, WORTH_A_LOOK
+from tf_cpuopt.rules.precision import ATTRIBUTES
 
 _EDITS, _FAILURE = range(2)  # RemapperOutcome in cc/kernels/remapper.h
 
@@ -34,6 +35,7 @@ def callback_for(remap: Callable[[Graph, bool], None]) -> Any:
     def answer(snapshot: int, size: int, is_body: bool, reply: int) -> int:
         try:
             graph = exchange.read(graph_pb2.GraphDef.FromString(ctypes.string_at(snapshot, size)))
+            graph.precision = ATTRIBUTES[native.configuration["precision"]]
             remap(graph, is_body)
             outcome, data = _EDITS, exchange.edits(graph).SerializeToString()
         except KeyboardInterrupt:

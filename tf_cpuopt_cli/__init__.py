@@ -61,12 +61,14 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument("--rounds", type=_positive, default=5)
     optimize.add_argument("target")
     optimize.add_argument("--overwrite", action="store_true", help="replace a SavedModel at the target")
-    optimize.add_argument("--precision", default="fp32")
+    optimize.add_argument("--precision", default="fp32", help="fp32, bf16 or int8")
     optimize.add_argument(
         "--calibration", nargs="+", metavar="FILE", help="batches to check with, one .npy or .npz each"
     )
     optimize.add_argument(
-        "--tolerance", type=float, help="largest difference over the largest output (default 1e-3)"
+        "--tolerance",
+        type=float,
+        help="largest difference over the largest output (default 1e-3; bf16 2e-2; int8 5e-2)",
     )
     run.add_argument(
         "--output",

@@ -89,11 +89,16 @@ def _optimize(arguments: Namespace) -> str:
     )
     if arguments.json:
         return json.dumps(dataclasses.asdict(result), indent=2)
+    header = ["Signature", "Largest difference"]
     rows = [
         [name, "not checked" if error is None else f"{error:.1e}"]
         for name, error in result.differences.items()
     ]
-    return f"Wrote {result.target}\n{table(['Signature', 'Largest difference'], rows)}"
+    if arguments.precision != "fp32":
+        header += [f"Layers in {arguments.precision}", "Kept in fp32"]
+        for row in rows:
+            row += [str(len(result.reduced.get(row[0], ()))), " ".join(result.kept_in_fp32.get(row[0], ()))]
+    return f"Wrote {result.target}\n{table(header, rows)}"
 
 
 def _run(arguments: Namespace) -> str:

@@ -58,11 +58,11 @@ Isa MaxIsa() {
 }
 
 Settings Parse() {
-  Choice("TF_CPUOPT_PRECISION", 0, {{"fp32", 0}});
   const char* caller_thread = Read("TF_CPUOPT_USE_CALLER_THREAD").empty()
                                   ? "TF_ONEDNN_THREADPOOL_USE_CALLER_THREAD"
                                   : "TF_CPUOPT_USE_CALLER_THREAD";
   return {.enabled = Flag("TF_CPUOPT", true),
+          .precision = Choice("TF_CPUOPT_PRECISION", "fp32", {{"fp32", "fp32"}, {"bf16", "bf16"}}),
           .max_isa = MaxIsa(),
           .use_caller_thread = Flag(caller_thread, true),
           .cache_bytes = Megabytes("TF_CPUOPT_CACHE_MB", 512),

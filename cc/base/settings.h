@@ -11,6 +11,7 @@ enum class Isa { kAvx, kAvx2, kAvx2Vnni, kAvx512, kAvx512Vnni, kAvx512Bf16, kAmx
 // The TF_CPUOPT* environment variables. Python reads them from here, as a server without it must.
 struct Settings {
   bool enabled;
+  std::string precision;
   Isa max_isa;
   bool use_caller_thread;
   int64_t cache_bytes;

@@ -54,6 +54,7 @@ CPUOPT_EXPORT void tf_cpuopt_configuration(Receiver receive) {
   Answer::Send(receive, [](Answer& answer) {
     const Settings& settings = GetSettings();
     answer.Set("enabled", settings.enabled);
+    answer.Set("precision", settings.precision);
     answer.Set("skip_rules", settings.skip_rules);
     answer.Set("verbose", settings.verbose);
     answer.Set("format_version", kFormatVersion);

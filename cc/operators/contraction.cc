@@ -8,7 +8,10 @@ namespace cpuopt {
 
 Precision Precision::Of(const Attributes& attributes) {
   const std::string& name = attributes.String("precision");
-  Precision precision{name == "int8" ? kInt8 : name == "bf16" ? kBf16 : kFp32};
+  Precision precision{name == "int8"         ? kInt8
+                      : name == "bf16"       ? kBf16
+                      : name == "allow_bf16" ? kAllowBf16
+                                             : kFp32};
   const std::vector<float>& range = attributes.Floats("input_range");
   if (range.empty()) return precision;
   Require(range.size() == 2 && range[0] <= 0 && range[1] >= 0 && std::isnormal((range[1] - range[0]) / 255),
@@ -29,7 +32,8 @@ std::vector<Contraction> Contraction::Variants(const Precision& precision) const
   if (depth.count() == 0 || !(in_rows || transposed_a())) return variants;
   if (precision.kind == Precision::kInt8 && in_rows && depth.count() <= simd::Int8().deepest)
     return {with(simd::Int8())};
-  if (precision.kind == Precision::kBf16) variants.push_back(with(simd::Bfloat16()));
+  if (precision.kind == Precision::kBf16) return {with(simd::Bfloat16())};
+  if (precision.kind == Precision::kAllowBf16) variants.push_back(with(simd::Bfloat16()));
   if (depth.count() >= 64) variants.push_back(with(simd::Paired()));
   return variants;
 }

@@ -10,8 +10,9 @@ namespace cpuopt {
 struct Precision {
   static Precision Of(const Attributes& attributes);
 
-  // bf16 is used where it is faster. int8 is used wherever it applies, so that every CPU rounds alike.
-  enum Kind { kFp32, kBf16, kInt8 } kind = kFp32;
+  // kAllowBf16 is bf16 where that is faster. The last two apply wherever they can, so that all CPUs round
+  // alike.
+  enum Kind { kFp32, kAllowBf16, kBf16, kInt8 } kind = kFp32;
   simd::Quantization quantization;
 };
 
@@ -30,7 +31,7 @@ struct Contraction {
 
   bool transposed_a() const { return depth.inner_stride(0) > 1 && rows.inner_stride(0) == 1 && rows.rank(); }
   bool in_int8() const { return arithmetic == &simd::Int8(); }
-  // This in each arithmetic that `precision` allows.
+  // This in each arithmetic that `precision` allows. If the first has one, no other algorithm may be used.
   std::vector<Contraction> Variants(const Precision& precision) const;
   // Such as "direct_bf16".
   std::string Name(std::string algorithm) const;

@@ -119,7 +119,7 @@ Candidates<Plan> EinsumCandidates(const std::string& equation, const Problem& pr
                      [=] { return std::make_unique<TiledEinsum>(einsum, variant, threads); }});
   }
   const bool matrices = std::max({c.batch.rank(), c.rows.rank(), c.depth.rank(), c.columns.rank()}) <= 1;
-  if (matrices && !variants[0].in_int8() && Product(einsum.shape) && c.depth.count() &&
+  if (matrices && !variants[0].arithmetic && Product(einsum.shape) && c.depth.count() &&
       (!c.batch.rank() || c.batch.inner_stride(0))) {
     // It has a kernel for the dot products of rows with one vector, for which tiles use one lane or have to
     // transpose. Otherwise it packs B on every call and leaves the epilogue to a second pass.

@@ -30,7 +30,7 @@ namespace cpuopt {
 
 // Of the multiplications; see cc/operators/contraction.h.
 #define WITH_PRECISION() \
-  Attr("precision: {'fp32', 'bf16', 'int8'} = 'fp32'").Attr("input_range: list(float) = []")
+  Attr("precision: {'fp32', 'allow_bf16', 'bf16', 'int8'} = 'fp32'").Attr("input_range: list(float) = []")
 
 #define WITH_IMAGE() Input("images: parts * float").Attr("parts: int >= 1").Attr("repeats: list(int) = []")
 

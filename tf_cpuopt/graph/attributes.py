@@ -47,7 +47,11 @@ def _encode(kind: str, value: Any) -> attr_value_pb2.AttrValue:
         return attr_value_pb2.AttrValue(tensor=tf.make_tensor_proto(value))
     if kind == "list(shape)":
         shapes = [
-            tf.TensorShape(shape and [size if isinstance(size, int) else None for size in shape])
+            tf.TensorShape(
+                [size if isinstance(size, int) else None for size in shape]
+                if isinstance(shape, tuple)
+                else shape
+            )
             for shape in value
         ]
         return attr_value_pb2.AttrValue(

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_cpuopt.graph.ir import BOOL, FLOAT, INT32, INT64, Node
+from tf_cpuopt.graph.ir import BFLOAT16, BOOL, FLOAT, INT32, INT64, Node
 from tf_cpuopt.graph.sizes import Unknown, product, static
 
 _MOST_ELEMENTS = 32
 _NUMPY = {FLOAT: np.float32, tf.float64.as_datatype_enum: np.float64, BOOL: np.bool_}
+_NUMPY[BFLOAT16] = tf.bfloat16.as_numpy_dtype
 
 
 def _strided_slice(attrs: dict[str, Any], x: Any, *bounds: Any) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from tf_cpuopt.graph import attributes
 from tf_cpuopt.graph.sizes import Shape
 
 FLOAT, INT32, INT64, BOOL = types_pb2.DT_FLOAT, types_pb2.DT_INT32, types_pb2.DT_INT64, types_pb2.DT_BOOL
+BFLOAT16, HALF = types_pb2.DT_BFLOAT16, types_pb2.DT_HALF
 
 _FLOW = ("Switch", "Merge", "Enter", "Exit", "NextIteration")
 CONTROL_FLOW = frozenset({*_FLOW, *(f"Ref{op}" for op in _FLOW), "_SwitchN", "LoopCond", "ControlTrigger"})
@@ -114,6 +115,9 @@ class Graph:
         self.has_control_flow = False
         self.fired: Counter[str] = Counter()
         self.reasons: dict[Node, str] = {}  # why a rule that came close declined a node
+        self.precision = "fp32"  # the value that ops which multiply get for their attribute of this name
+        self.kept_in_fp32: Collection[str] = ()  # but for those with these names
+        self.reduced: list[str] = []  # and the names of those that got it
         self._serial = itertools.count()
 
     def new_name(self, near: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextvars
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import tensorflow as tf
 
@@ -13,6 +13,8 @@ from tf_cpuopt.graph import attributes
 from tf_cpuopt.rules.activations import ACTIVATIONS
 
 Tensor = Any  # or anything that converts to one
+
+_Function = TypeVar("_Function")
 
 _ACTIVATION_NAMES = {row.name.lower(): row.name for row in ACTIVATIONS}
 _ACTIVATION_NAMES |= {"gelu": "GeluExact", "silu": "Swish"}
@@ -30,11 +32,17 @@ class _Asked(Exception):  # noqa: N818
 _asking: contextvars.ContextVar[int | None] = contextvars.ContextVar("threads", default=None)
 
 
+def _not_converted(function: _Function) -> _Function:
+    """AutoGraph has nothing to convert here, and warns about what it cannot read."""
+    return cast(_Function, tf.autograph.experimental.do_not_convert(function))
+
+
 def floats(value: Tensor) -> Tensor:
     """A variable stays one, so that `call` can tell that it is a weight."""
     return value if isinstance(value, tf.Variable) else tf.convert_to_tensor(value, tf.float32)
 
 
+@_not_converted
 def call(op: str, *inputs: Tensor | list[Tensor], **attrs: Any) -> Any:
     flat = [item for group in inputs for item in (group if isinstance(group, list) else [group])]
     threads = _asking.get()
@@ -101,6 +109,7 @@ def algorithms(
     return []
 
 
+@_not_converted
 def epilogue(
     args: Sequence[Tensor] = (),
     fused_ops: Sequence[str] = (),

@@ -114,7 +114,11 @@ class Builder:
 
         if len(replacements) == 1 and self.root not in graph.nodes:
             last.name = self.root.name
-        heir = max(made, key=lambda node: node.is_ours and node.op != "CpuoptTranspose", default=last)
+        heir = max(
+            made,
+            key=lambda node: (node.is_ours and node.op != "CpuoptTranspose", node.op == self.root.op),
+            default=last,
+        )
         heir.covers += [
             covered for node in removed[::-1] for covered in ([node] if node.source else node.covers)
         ]

@@ -19,6 +19,7 @@ from tf_cpuopt.rules import (
     measurements,
     norm,
     pool,
+    precision,
     program,
     projections,
     reduce,
@@ -27,6 +28,7 @@ from tf_cpuopt.rules import (
     training_batch_norm,
     updates,
     weights,
+    widen,
 )
 
 _LOWER = [
@@ -53,6 +55,7 @@ _FOLD = [
 
 PHASES: list[Sweep | Pass] = [
     simplify.identities,
+    widen.widen,
     backward.implied_controls,
     measurements.shapes_from_inputs,
     Sweep([*simplify.RULES, *_LOWER]),
@@ -60,6 +63,7 @@ PHASES: list[Sweep | Pass] = [
     training_batch_norm.training_batch_norm,
     Sweep([*simplify.RULES, *_FOLD]),
     Sweep(attention.RULES),
+    precision.reduced_precision,
     projections.projections,
     updates.updates,
     elementwise.elementwise,

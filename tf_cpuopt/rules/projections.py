@@ -35,7 +35,13 @@ def _independent(group: list[Node]) -> bool:
 def projections(graph: Graph) -> None:
     groups = defaultdict(list)
     for node in filter(_is_projection, graph.in_order()):
-        groups[node.inputs[0], node.device, frozenset(node.controls)].append(node)
+        groups[
+            node.inputs[0],
+            node.device,
+            frozenset(node.controls),
+            node.attrs["precision"],
+            node.attrs["input_range"],
+        ].append(node)
     for group in groups.values():
         if len(group) < 2 or not _independent(group):
             continue
@@ -47,6 +53,8 @@ def projections(graph: Graph) -> None:
             [(node.output.dtype, node.output.shape) for node in group],
             count=len(group),
             num_args=len(args),
+            precision=group[0].attrs["precision"],
+            input_range=group[0].attrs["input_range"],
             equations=tuple(node.attrs["equation"] for node in group),
             epilogues=tuple(" ".join(node.attrs["fused_ops"]) for node in group),
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -46,6 +46,7 @@ def rewrite_function(
     name: str,
     variables: Mapping[int, tf.TensorSpec],
     frozen: Mapping[int, np.ndarray],
+    prepare: Callable[[Graph], None] = lambda graph: None,
 ) -> tuple[function_pb2.FunctionDefLibrary, list[Graph]]:
     """Returns the function, last, after all that it calls; and the graphs as the remapper left them.
 
@@ -60,6 +61,7 @@ def rewrite_function(
     def remap(graph: Graph, is_body: bool) -> None:
         if not is_body:
             _freeze(graph, frozen)
+        prepare(graph)
         hook.remapper.run(graph)
         graphs.append(graph)
 
@@ -114,20 +116,27 @@ class Freezer:
                     )
         return dict(self._session.run(reads))
 
-    def rewritten(self, signature: str) -> function_pb2.FunctionDefLibrary:
-        """The signature's function, last, after those that it needs and the model lacks."""
+    def rewritten(
+        self, signature: str, precision: str, kept_in_fp32: Collection[str] = ()
+    ) -> tuple[function_pb2.FunctionDefLibrary, list[str]]:
+        """The signature's function, last, after those that it needs and the model lacks; and the names of
+        the layers that have the attribute `precision`.
+        """
+
+        def prepare(graph: Graph) -> None:
+            graph.precision, graph.kept_in_fp32 = precision, kept_in_fp32
+
         call = call_node(self._graph, signature)
         names = {index: name for index, name in enumerate(call.input) if name in self._variables}
         frozen = self._small_values(
             {index: name for index, name in names.items() if name not in self._written}
         )
         variables = {index: self._variables[name] for index, name in names.items()}
-        library, _ = rewrite_function(
-            self._graph.graph_def.library, call.attr["f"].func.name, variables, frozen
+        library, graphs = rewrite_function(
+            self._graph.graph_def.library, call.attr["f"].func.name, variables, frozen, prepare
         )
         *needed, function = library.function
         for position, index in enumerate(argument_order(self._functions[function.signature.name])):
             function.arg_attr[index].attr[POSITION].i = position
-        return function_pb2.FunctionDefLibrary(
-            function=[*(f for f in needed if f.signature.name not in self._functions), function]
-        )
+        functions = [*(f for f in needed if f.signature.name not in self._functions), function]
+        return function_pb2.FunctionDefLibrary(function=functions), [n for g in graphs for n in g.reduced]

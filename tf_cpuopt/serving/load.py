@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.framework import graph_pb2
+from tensorflow.core.framework import function_pb2, graph_pb2
 from tensorflow.core.protobuf import config_pb2, meta_graph_pb2
 from tensorflow.python.eager import context
 from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
 from tf_cpuopt import hook, native
+from tf_cpuopt.rules.precision import ATTRIBUTES
 from tf_cpuopt.serving import source
 from tf_cpuopt.serving.freeze import Freezer
 from tf_cpuopt.serving.signature import Signature, call_node
@@ -57,26 +58,28 @@ class Model:
         return f"<tf_cpuopt model {self.signature}>"
 
 
-def _add_rewritten(
-    session: tf.compat.v1.Session, graph: meta_graph_pb2.MetaGraphDef, signature: Signature
-) -> list[str]:
-    """Adds a second call beside the signature's own, and returns its outputs."""
-    addition = graph_pb2.GraphDef(
-        library=Freezer(graph, session).rewritten(signature.name), versions=graph.graph_def.versions
-    )
+def with_function(
+    session: tf.compat.v1.Session,
+    graph: meta_graph_pb2.MetaGraphDef,
+    signature: Signature,
+    library: function_pb2.FunctionDefLibrary,
+) -> Model:
+    """Calls the last function of `library` in place of the signature's own."""
+    addition = graph_pb2.GraphDef(library=library, versions=graph.graph_def.versions)
     call = addition.node.add()
     call.CopyFrom(call_node(graph, signature.name))
+    scope = session.graph.unique_name("cpuopt")
     addition.library.function[-1].signature.name = call.attr["f"].func.name = (
-        f"{call.attr['f'].func.name}_cpuopt"
+        f"{call.attr['f'].func.name}_{scope}"
     )
     inputs = {
         name: session.graph.get_tensor_by_name(name if ":" in name else f"{name}:0") for name in call.input
     }
     with session.graph.as_default():
         outputs = tf.graph_util.import_graph_def(
-            addition, inputs, [port.tensor for port in signature.outputs], "cpuopt"
+            addition, inputs, [port.tensor for port in signature.outputs], f"{scope}_call"
         )
-    return [output.name for output in outputs]
+    return Model(session, signature, [output.name for output in outputs])
 
 
 def load(path: source.PathLike, signature: str = "serving_default") -> Model:
@@ -87,6 +90,10 @@ def load(path: source.PathLike, signature: str = "serving_default") -> Model:
         session = open_session(directory, graph)
     if call_node(graph, signature) is None:
         return Model(session, ports)  # a TensorFlow 1 graph, which the remapper gets as any session's
-    rewrites = native.configuration["enabled"] and not source.format_version(graph)
     with hook.paused():
-        return Model(session, ports, _add_rewritten(session, graph, ports) if rewrites else None)
+        if not native.configuration["enabled"] or source.format_version(graph):
+            return Model(session, ports)
+        library, _ = Freezer(graph, session).rewritten(
+            signature, ATTRIBUTES[native.configuration["precision"]]
+        )
+        return with_function(session, graph, ports, library)

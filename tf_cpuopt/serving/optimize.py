@@ -11,22 +11,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import meta_graph_pb2
 
-from tf_cpuopt import hook
+from tf_cpuopt.rules.precision import ATTRIBUTES
 from tf_cpuopt.serving import source as sources
-from tf_cpuopt.serving.compare import difference
 from tf_cpuopt.serving.freeze import Freezer
-from tf_cpuopt.serving.load import Model, open_session
-from tf_cpuopt.serving.signature import Signature, call_node
+from tf_cpuopt.serving.gate import sensitive_layers
+from tf_cpuopt.serving.load import open_session
+from tf_cpuopt.serving.signature import call_node
 from tf_cpuopt.serving.staging import staged
+from tf_cpuopt.serving.trials import Trials
 
 log = logging.getLogger("tf_cpuopt")
 
-DEFAULT_TOLERANCE = 1e-3
-_SAMPLE_SIZES = (32, 224, 16000)  # for unknown dimensions, until the source takes one
+DEFAULT_TOLERANCES = {"fp32": 1e-3, "bf16": 2e-2, "int8": 5e-2}
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,9 @@ class Optimized:
     format_version: int
     # By signature. None where the source itself took none of the inputs that were tried.
     differences: dict[str, float | None]
+    # By signature, the layers in the precision asked for, and those too sensitive for it.
+    reduced: dict[str, list[str]]
+    kept_in_fp32: dict[str, list[str]]
 
 
 @contextlib.contextmanager
@@ -55,18 +57,27 @@ def _with_functions(directory: Path) -> Iterator[Path]:
         yield Path(again)
 
 
-def _rewrite(graph: meta_graph_pb2.MetaGraphDef, session: tf.compat.v1.Session) -> None:
+def _rewrite(
+    graph: meta_graph_pb2.MetaGraphDef,
+    session: tf.compat.v1.Session,
+    precision: str,
+    kept: Mapping[str, list[str]],
+) -> dict[str, list[str]]:
+    """Only the signatures in `kept` get the precision. Returns the layers that did."""
     freezer, library = Freezer(graph, session), graph.graph_def.library
-    results = []
+    results, reduced = [], {}
     for name in sources.signature_names(graph):
         log.info("Rewriting %s", name)
         if call_node(graph, name) is not None:
-            results.append(freezer.rewritten(name))
+            attribute = ATTRIBUTES[precision if name in kept else "fp32"]
+            result, reduced[name] = freezer.rewritten(name, attribute, kept.get(name, ()))
+            results.append(result)
     functions = {function.signature.name: function for function in library.function}
     for function in (function for result in results for function in result.function):
         if (name := function.signature.name) not in functions:
             functions[name] = library.function.add()
         functions[name].CopyFrom(function)
+    return reduced
 
 
 def _copy_files(directory: Path, to: Path) -> None:
@@ -76,89 +87,6 @@ def _copy_files(directory: Path, to: Path) -> None:
             shutil.copytree(path, to / path.name, copy_function=shutil.copyfile)
         elif path.name not in (sources.PROTO, "fingerprint.pb"):
             shutil.copyfile(path, to / path.name)
-
-
-def _trials(signature: Signature, batches: list[Any]) -> list[list[np.ndarray]]:
-    bound = []
-    for batch in batches:
-        with contextlib.suppress(ValueError):  # it may be for another signature
-            bound.append(signature.bind(batch if isinstance(batch, tuple) else (batch,), {}))
-    return bound
-
-
-def _answers(
-    session: tf.compat.v1.Session, trials: Mapping[Signature, list[list[np.ndarray]]]
-) -> dict[tuple[str, int, str], Any]:
-    """By signature, trial and output. Every model gets the same calls in the same order, for those with
-    state.
-    """
-    answers: dict[tuple[str, int, str], Any] = {}
-    for signature, inputs in trials.items():
-        with hook.paused():
-            model = Model(session, signature)
-            for index, arrays in enumerate(inputs):
-                with contextlib.suppress(tf.errors.OpError):
-                    answers |= {
-                        (signature.name, index, name): value for name, value in model(*arrays).items()
-                    }
-    return answers
-
-
-def _make_trials(
-    directory: Path, graph: meta_graph_pb2.MetaGraphDef, batches: list[Any]
-) -> dict[Signature, list[list[np.ndarray]]]:
-    trials: dict[Signature, list[list[np.ndarray]]] = {}
-    for name in sources.signature_names(graph):
-        with contextlib.suppress(ValueError):  # sparse or ragged
-            signature = Signature(graph, name)
-            trials[signature] = _trials(signature, batches)
-    if batches and not any(trials.values()):
-        for signature in trials:
-            signature.bind(batches[0] if isinstance(batches[0], tuple) else (batches[0],), {})
-    with open_session(directory, graph) as session:
-        for signature in (signature for signature, inputs in trials.items() if not inputs):
-            samples = (
-                [[*signature.sample(2, size).values()]]
-                for size in _SAMPLE_SIZES
-                if size < 1000 or all(len(p.shape or ()) <= 2 for p in signature.inputs)
-            )
-            trials[signature] = next(
-                (sample for sample in samples if _answers(session, {signature: sample})), []
-            )
-    return trials
-
-
-def _check(
-    directory: Path, result: Path, graph: meta_graph_pb2.MetaGraphDef, batches: list[Any], tolerance: float
-) -> dict[str, float | None]:
-    trials = _make_trials(directory, graph, batches)
-
-    def answers(of: Path) -> dict[tuple[str, int, str], Any]:
-        with open_session(of, graph) as session:
-            return _answers(session, trials)
-
-    expected, actual = answers(directory), answers(result)
-    errors = {
-        key: difference(actual[key], value) if key in actual else float("inf")
-        for key, value in expected.items()
-    }
-    if max(errors.values(), default=0) > tolerance:
-        again = answers(directory)
-        errors = {
-            key: error
-            for key, error in errors.items()
-            if key not in actual or difference(again[key], expected[key]) <= tolerance / 10
-        }  # not random
-    for (name, _, output), error in errors.items():
-        if error > tolerance:
-            raise ValueError(
-                f"Output '{output}' of '{name}' differs from the source's by {error:.1e} of its "
-                f"largest value, over the tolerance of {tolerance:g}. Nothing was written."
-            )
-    return {
-        name: max((error for key, error in errors.items() if key[0] == name), default=None)
-        for name in sources.signature_names(graph)
-    }
 
 
 def _check_target(found: Path, target: Path, overwrite: bool) -> None:
@@ -184,31 +112,40 @@ def optimize(
     """Writes a SavedModel that runs on tf_cpuopt's ops, once it has given the source's answers.
 
     The check uses the batches of `calibration`, each an array, a tuple or a dict, or else random inputs.
-    `tolerance` bounds each output's largest difference over its largest value.
+    `tolerance` bounds each output's largest difference over its largest value. With a `precision` of "bf16"
+    or "int8", the most sensitive layers stay in float32 until it is met.
     """
-    if precision != "fp32":
-        raise ValueError(f"precision={precision!r} is not supported; use 'fp32'")
-    if tolerance is not None and not tolerance >= 0:
+    if precision not in ATTRIBUTES:
+        raise ValueError(f"precision={precision!r} is not supported; use one of {', '.join(ATTRIBUTES)}")
+    if precision == "int8" and calibration is None:
+        raise ValueError("int8 needs `calibration`: some batches of real inputs, to check its accuracy on")
+    tolerance = DEFAULT_TOLERANCES[precision] if tolerance is None else tolerance
+    if not tolerance >= 0:
         raise ValueError(f"The tolerance must be 0 or more, not {tolerance}")
     destination = Path(target).expanduser().resolve()
     _check_target(sources.locate(source), destination, overwrite)
-    batches = [] if calibration is None else list(calibration)
     with sources.as_saved_model(source) as exported, _with_functions(exported) as directory:
         model = sources.read(directory)
         graph = sources.serving_graph(model)
         if not sources.signature_names(graph):
             raise ValueError(f"{source} has no signatures; save it with `signatures=`")
+        if precision != "fp32" and sources.format_version(graph):
+            raise ValueError(f"{source} is optimized already; give its source to change the precision")
         log.info("Loading %s", source)
+        trials = Trials(directory, graph, calibration)
         with open_session(directory, graph) as session:
-            _rewrite(graph, session)
+            kept = {
+                signature.name: sensitive_layers(session, graph, signature, trials, precision, tolerance)
+                for signature in trials.calibrated or trials.calls
+                if precision != "fp32" and trials.keys(signature) and call_node(graph, signature.name)
+            }
+            reduced = _rewrite(graph, session, precision, kept)
         with staged(destination, overwrite) as result:
             log.info("Writing %s", destination)
             _copy_files(directory, result)
             (result / sources.PROTO).write_bytes(model.SerializeToString(deterministic=True))
             log.info("Checking it against the source")
-            differences = _check(
-                directory, result, graph, batches, DEFAULT_TOLERANCE if tolerance is None else tolerance
-            )
+            differences = trials.check(result, tolerance)
     for name in (name for name, error in differences.items() if error is None):
         log.warning(
             (
@@ -217,4 +154,4 @@ def optimize(
             ),
             name,
         )
-    return Optimized(str(destination), sources.format_version(graph), differences)
+    return Optimized(str(destination), sources.format_version(graph), differences, reduced, kept)

@@ -1,6 +1,5 @@
 #include "cc/operators/conv/convolution.h"
 
-#include "absl/strings/match.h"
 #include "cc/operators/registry.h"
 
 namespace cpuopt {
@@ -35,7 +34,7 @@ const float* PaddedImage::Read(const Call& call, Scratch<float>& copy) const {
 Candidates<Core> ConvCandidates(const Convolution& conv) {
   Candidates<Core> candidates;
   OfferDirect(conv, candidates);
-  if (conv.empty() || absl::EndsWith(candidates[0].algorithm, simd::Int8().name)) return candidates;
+  if (conv.empty() || candidates[0].algorithm != "direct") return candidates;
   for (ConvAlgorithm* offer : {OfferDepthwise, OfferWinograd, OfferThin, OfferOneDnn})
     offer(conv, candidates);
   return candidates;
@@ -83,7 +82,7 @@ Candidates<Plan> PlanConvFilterGradient(const Problem& problem) {
           ", not ", ToString(gradient));
   Candidates<Plan> candidates;
   OfferDirectGradient(conv, candidates);
-  if (!conv.empty()) {
+  if (!conv.empty() && candidates[0].algorithm == "direct") {
     for (FilterGradientAlgorithm* offer : {OfferDepthwiseGradient, OfferWinogradGradient})
       offer(conv, candidates);
   }

@@ -1,0 +1,80 @@
+"""Lets the ops that multiply round their operands to bfloat16 or int8. Their tensors stay float32."""
+
+from __future__ import annotations
+
+import math
+
+from tf_cpuopt.graph.equation import Equation
+from tf_cpuopt.graph.ir import BFLOAT16, Graph, Node, Value
+from tf_cpuopt.graph.sizes import static
+from tf_cpuopt.rules.weights import is_weight
+from tf_cpuopt.rules.widen import MULTIPLY
+
+# What users ask for, and the attribute `precision` that it becomes.
+ATTRIBUTES = {"fp32": "fp32", "bf16": "allow_bf16", "int8": "int8"}
+
+# Each row of the input is quantized on every call, which only this many products per element repay.
+_INT8_DEPTH, _INT8_COLUMNS = 32, 64
+_INT8_BEATS_WINOGRAD = 256  # output channels
+
+
+def _weights(node: Node) -> Value:
+    return node.inputs[node.attrs.get("parts", 1)]
+
+
+def _without_fake_quantization(value: Value) -> Value:
+    source = value.unviewed().node
+    return source.inputs[0] if source.op.startswith("FakeQuant") else value
+
+
+def _gains_from_int8(node: Node) -> bool:
+    """By the weights' shape alone, so that the model rounds alike on every CPU and at every batch size."""
+    shape = static(_weights(node).shape)
+    if shape is None or not is_weight(_without_fake_quantization(_weights(node))):
+        return False
+    if node.op == "CpuoptEinsum":
+        equation = Equation.parse(node.attrs["equation"])
+        sizes = dict(zip(equation.right, shape, strict=False))
+        depth = math.prod(sizes[label] for label in equation.summed() if label in sizes)
+        return depth >= _INT8_DEPTH and math.prod(shape) >= _INT8_COLUMNS * depth
+    if node.op != "CpuoptFusedConv" or node.attrs["depthwise"] or len(shape) < 3:
+        return False
+    *taps, depth, columns = shape
+    if len(taps) > 1 and min(taps[-2:]) >= 3 and max(node.attrs["strides"]) == 1:
+        return len(taps) == 2 and columns >= _INT8_BEATS_WINOGRAD and depth >= _INT8_DEPTH
+    return depth >= _INT8_DEPTH and columns >= _INT8_COLUMNS
+
+
+def _trained_range(value: Value) -> tuple[float, ...]:
+    """That of the 8-bit fake quantization which made `value`, moved as TensorFlow moves it to hold zero."""
+    node = value.unviewed().node
+    if node.op not in ("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars") or node.attrs["num_bits"] != 8:
+        return ()
+    bounds = [v.content for v in node.inputs[1:]] or [node.attrs["min"], node.attrs["max"]]
+    if any(bound is None for bound in bounds) or not -math.inf < bounds[0] < bounds[1] < math.inf:
+        return ()
+    low, high = map(float, bounds)
+    levels = 254 if node.attrs["narrow_range"] else 255
+    step = (high - low) / levels
+    zero = min(max(math.floor(-low / step + 0.5), 0), levels)
+    return -zero * step, (255 - zero) * step
+
+
+def reduced_precision(graph: Graph) -> None:
+    for node in graph.in_order():
+        # An op that the user called by hand says its own precision.
+        if not node.is_ours or "precision" not in node.attrs:
+            continue
+        if node.source is not None or node.attrs["precision"] != "fp32" or node.attrs.get("depthwise"):
+            continue
+        if any(old.op in MULTIPLY and old.output.dtype == BFLOAT16 for old in node.covers):
+            node.attrs["precision"] = ATTRIBUTES["bf16"]
+        if graph.precision == "fp32" or node.name in graph.kept_in_fp32:
+            continue
+        if graph.precision == "int8":
+            if not _gains_from_int8(node):
+                continue
+            node.attrs["input_range"] = _trained_range(node.inputs[0])
+        node.attrs["precision"] = graph.precision
+        graph.reduced.append(node.name)
+        graph.fired["reduced_precision"] += 1

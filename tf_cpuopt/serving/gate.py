@@ -1,0 +1,52 @@
+"""Finds the layers that must stay in float32 for a signature to be within a tolerance."""
+
+from __future__ import annotations
+
+import bisect
+import logging
+from collections.abc import Collection
+
+import tensorflow as tf
+from tensorflow.core.protobuf import meta_graph_pb2
+
+from tf_cpuopt.serving.freeze import Freezer
+from tf_cpuopt.serving.load import with_function
+from tf_cpuopt.serving.signature import Signature
+from tf_cpuopt.serving.trials import Trials, answers
+
+log = logging.getLogger("tf_cpuopt")
+
+
+def sensitive_layers(
+    session: tf.compat.v1.Session,
+    graph: meta_graph_pb2.MetaGraphDef,
+    signature: Signature,
+    trials: Trials,
+    precision: str,
+    tolerance: float,
+) -> list[str]:
+    """The most sensitive first. Every layer is made to round, even where this CPU would not gain by it."""
+    freezer, keys = Freezer(graph, session), trials.keys(signature)
+
+    def error(kept: Collection[str], calls: int | None = None) -> float:
+        library, _ = freezer.rewritten(signature.name, precision, kept)
+        inputs = trials.calls[signature][:calls]
+        actual = answers(lambda s: with_function(session, graph, s, library), {signature: inputs})
+        wanted = [key for key in keys if key[1] < len(inputs)]
+        return max(trials.errors(actual, wanted, tolerance).values(), default=0)
+
+    if (at_first := error(())) <= tolerance:
+        return []
+    _, layers = freezer.rewritten(signature.name, precision)
+    log.info(
+        "%s in %s differs by %.1e; trying its %d layers", signature.name, precision, at_first, len(layers)
+    )
+    alone = {layer: error(set(layers) - {layer}, calls=keys[0][1] + 1) for layer in layers}
+    ranked = sorted(alone, key=lambda layer: -alone[layer])
+    count = bisect.bisect_left(range(len(ranked)), True, 1, key=lambda n: error(ranked[:n]) <= tolerance)
+    if count >= len(ranked):
+        raise ValueError(
+            f"'{signature.name}' differs from the source by {at_first:.1e} in {precision}, and by more than "
+            f"the tolerance of {tolerance:g} with even one layer in it. Nothing was written."
+        )
+    return ranked[:count]

@@ -91,7 +91,7 @@ void TiledContraction::Bound::PackB(int64_t batch, int64_t panel, const Chunk& c
     }
   }
   if (arithmetic)
-    arithmetic->recode_columns(spare_.get(worker), chunk.size(), columns, p.width_, true, quantization_, to);
+    arithmetic->recode_columns(spare_.get(worker), chunk.size(), columns, p.width_, quantization_, to);
 }
 
 float* TiledContraction::Bound::SharedBlock(int64_t batch, int64_t block, int64_t chunk) const {
@@ -134,8 +134,7 @@ void TiledContraction::Bound::PackA(const Rows& rows, const Chunk& chunk, float*
     }
   }
   if (arithmetic) {
-    arithmetic->recode_columns(spare_.get(worker), chunk.size(), g.rows, p.block_step_, false, quantization_,
-                               block);
+    arithmetic->recode_columns(spare_.get(worker), chunk.size(), g.rows, p.block_step_, quantization_, block);
   }
 }
 

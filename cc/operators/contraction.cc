@@ -34,7 +34,6 @@ std::vector<Contraction> Contraction::Variants(const Precision& precision) const
     return {with(simd::Int8())};
   if (precision.kind == Precision::kBf16) return {with(simd::Bfloat16())};
   if (precision.kind == Precision::kAllowBf16) variants.push_back(with(simd::Bfloat16()));
-  if (depth.count() >= 64) variants.push_back(with(simd::Paired()));
   return variants;
 }
 

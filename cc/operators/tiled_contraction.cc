@@ -44,7 +44,7 @@ void TiledContraction::CutDepth() {
   // This chunk of the panel and the next, which is being fetched, take half the cache.
   const simd::Arithmetic* arithmetic = shape_.arithmetic;
   int64_t most = std::max<int64_t>(128, L2CacheBytes() / 4 / (simd::WidestPanel() * sizeof(float)));
-  if (arithmetic) most = std::min(most * arithmetic->elements / arithmetic->words, arithmetic->deepest);
+  if (arithmetic) most = std::min(most * arithmetic->elements, arithmetic->deepest);
   if (shape_.transposed_a()) most = std::min<int64_t>(most, 256);
   if (shape_.in_int8()) most = depth_;
   const int64_t count = segments.count(), cuts = std::max<int64_t>(1, CeilDiv(steps_, most));
@@ -110,8 +110,7 @@ void TiledContraction::LayOutBlocks() {
     block_rows_ = Multiples(tallest, 1);
   } else if (shape_.arithmetic) {
     // An odd number of vectors keeps a tile's rows out of each other's cache sets.
-    const int64_t row_step =
-        shape_.arithmetic->row_step ? shape_.arithmetic->row_step : (Vectors(longest_.length) | 1) * lanes;
+    const int64_t row_step = (Vectors(longest_.length) | 1) * lanes;
     block_size_ = tallest * row_step;
     block_rows_ = Multiples(tallest, row_step);
   }

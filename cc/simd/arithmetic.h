@@ -22,11 +22,10 @@ struct Quantization {
 // scale. A Gemm of them has one segment, whose depth is the steps.
 struct Arithmetic {
   const char* name;
-  int elements, words;  // so many of the one become so many of the other
+  int elements;  // to a word
   int terms;
-  int64_t deepest;   // in elements
-  int64_t row_step;  // between recoded rows of A, or zero for any
-  double speed;      // over plain multiply-adds, on this CPU
+  int64_t deepest;  // in elements
+  double speed;     // over plain multiply-adds, on this CPU
   // For each vector of floats that is recoded, and once more for each row.
   double vector_cycles, row_cycles;
 
@@ -37,15 +36,13 @@ struct Arithmetic {
   void (*recode_rows)(const Gemm& source, const Quantization& quantization, float* spare, float* to,
                       int64_t to_step);
   // Takes `depth` rows of B, or of a transposed A, in whole vectors. Rows are `step` apart on both sides.
-  void (*recode_columns)(const float* from, int64_t depth, int64_t columns, int64_t step, bool is_b,
+  void (*recode_columns)(const float* from, int64_t depth, int64_t columns, int64_t step,
                          const Quantization& quantization, float* to);
 
-  int64_t steps(int64_t depth) const { return CeilDiv(depth, elements) * words; }
+  int64_t steps(int64_t depth) const { return CeilDiv(depth, elements); }
   int64_t length(int64_t depth) const { return steps(depth) + terms; }
 };
 
-// Float32, for CPUs whose adders idle beside their multipliers.
-const Arithmetic& Paired();
 const Arithmetic& Bfloat16();
 // Takes no transposed A. A row or a column that is not all finite gives NaN.
 const Arithmetic& Int8();

@@ -32,7 +32,7 @@ void RecodeRows(const Gemm& source, const Quantization&, float* spare, float* to
   });
 }
 
-void RecodeColumns(const float* from, int64_t depth, int64_t columns, int64_t step, bool, const Quantization&,
+void RecodeColumns(const float* from, int64_t depth, int64_t columns, int64_t step, const Quantization&,
                    float* to) {
   const hn::RebindToUnsigned<Floats> words;
   auto rounded = [=](int64_t k, int64_t j) HWY_ATTR {
@@ -56,7 +56,7 @@ constexpr double kSpeed = !HWY_NATIVE_DOT_BF16 ? 0.4 : HWY_TARGET == HWY_AVX3_SP
 const Arithmetic* Bfloat16() {
   static const Arithmetic bfloat16{.name = "bf16",
                                    .elements = 2,
-                                   .words = 1,
+
                                    .terms = 0,
                                    .deepest = 1 << 30,
                                    .speed = kSpeed,

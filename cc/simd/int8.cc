@@ -108,7 +108,7 @@ void RecodeRows(const Gemm& source, const Quantization& quantization, float* spa
   });
 }
 
-void RecodeColumns(const float* from, int64_t depth, int64_t columns, int64_t step, bool,
+void RecodeColumns(const float* from, int64_t depth, int64_t columns, int64_t step,
                    const Quantization& quantization, float* to) {
   const int64_t steps = CeilDiv(depth, kPerWord);
   for (int64_t j = 0; j < columns; j += Lanes()) {
@@ -139,7 +139,7 @@ void RecodeColumns(const float* from, int64_t depth, int64_t columns, int64_t st
 const Arithmetic* Int8() {
   static const Arithmetic int8{.name = "int8",
                                .elements = kPerWord,
-                               .words = 1,
+
                                .terms = kTerms,
                                .deepest = 1 << 15,  // whose sums cannot overflow
 

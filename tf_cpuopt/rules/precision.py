@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from tf_cpuopt.graph.equation import Equation
 from tf_cpuopt.graph.ir import BFLOAT16, Graph, Node, Value
@@ -19,7 +20,7 @@ _INT8_BEATS_WINOGRAD = 256  # output channels
 
 
 def _weights(node: Node) -> Value:
-    return node.inputs[node.attrs.get("parts", 1)]
+    return node.inputs[int(node.attrs.get("parts", 1))]
 
 
 def _without_fake_quantization(value: Value) -> Value:
@@ -50,7 +51,7 @@ def _trained_range(value: Value) -> tuple[float, ...]:
     node = value.unviewed().node
     if node.op not in ("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars") or node.attrs["num_bits"] != 8:
         return ()
-    bounds = [v.content for v in node.inputs[1:]] or [node.attrs["min"], node.attrs["max"]]
+    bounds: list[Any] = [v.content for v in node.inputs[1:]] or [node.attrs["min"], node.attrs["max"]]
     if any(bound is None for bound in bounds) or not -math.inf < bounds[0] < bounds[1] < math.inf:
         return ()
     low, high = map(float, bounds)

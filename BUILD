@@ -1,17 +1,20 @@
+load("@tensorflow//:release.bzl", "RELEASE")
+
+# tf_cpuopt/native.py looks the library up by its TensorFlow's release.
+genrule(
+    name = "op_library",
+    srcs = ["//cc:libtf_cpuopt.so"],
+    outs = ["libtf_cpuopt-%s.so" % RELEASE],
+    cmd = "cp $< $@",
+)
+
 # What the Python package carries in tf_cpuopt/lib.
 genrule(
     name = "bundle",
     srcs = [
-        "//cc:libtf_cpuopt.so",
-        "@highway//:libhwy.so.1",
-        "@onednn//:libdnnl.so.3",
-        "@tensorflow//:tensorflow_version",
+        ":op_library",
+        "//cc:bundled",
     ],
-    outs = [
-        "lib/libtf_cpuopt.so",
-        "lib/libhwy.so.1",
-        "lib/libdnnl.so.3",
-        "lib/tensorflow_version",
-    ],
-    cmd = "cp $(SRCS) $(RULEDIR)/lib",
+    outs = ["bundle.tar"],
+    cmd = "tar --create --dereference --mode=755 --transform='s|.*/||' --file=$@ $(SRCS)",
 )

@@ -1,5 +1,17 @@
+# The shared libraries that ship beside ours.
+filegroup(
+    name = "bundled",
+    srcs = ["@highway//:libhwy_c.so"] + select({
+        "@platforms//cpu:x86_64": ["@onednn//:libdnnl_c.so"],
+        "//conditions:default": [],
+    }),
+    visibility = ["//:__pkg__"],
+)
+
 cc_binary(
     name = "libtf_cpuopt.so",
+    # TensorFlow exports its own Highway and parts of its own oneDNN. As sources, ours are linked before it.
+    srcs = [":bundled"],
     additional_linker_inputs = ["exports.lds"],
     linkopts = [
         "-Wl,--version-script=$(location exports.lds)",
@@ -10,12 +22,7 @@ cc_binary(
     ],
     linkshared = True,
     visibility = ["//visibility:public"],
-    # TensorFlow exports an older Highway and parts of its own oneDNN, so ours must be linked first.
-    deps = [
-        ":op_library",
-        "@highway",
-        "@onednn",
-    ],
+    deps = [":op_library"],
 )
 
 # The ops and their kernels, for linking into a server.

@@ -14,21 +14,18 @@ from tensorflow.core.framework import attr_value_pb2, node_def_pb2
 from tf_cpuopt.graph.attributes import decode, encode
 
 DIRECTORY = Path(__file__).with_name("lib")
-LIBRARY = DIRECTORY / "libtf_cpuopt.so"
+# TensorFlow's C++ interface changes with each minor release, so each has a library of its own.
+LIBRARY = DIRECTORY / f"libtf_cpuopt-{'.'.join(tf.__version__.split('.')[:2])}.so"
 
 _Receiver = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t)
 
-
-def _check_build() -> None:
-    rebuild = "Rebuild it with `pip install --force-reinstall --no-deps --no-cache-dir <tf_cpuopt's source>`."
-    if not LIBRARY.exists():
-        raise ImportError(f"tf_cpuopt's op library is missing from {DIRECTORY}. {rebuild}")
-    built_for = (DIRECTORY / "tensorflow_version").read_text()
-    if built_for.split(".")[:2] != tf.__version__.split(".")[:2]:
-        raise ImportError(f"tf_cpuopt was built for TensorFlow {built_for}, not {tf.__version__}. {rebuild}")
-
-
-_check_build()
+if not LIBRARY.exists():
+    _built = sorted(path.stem.partition("-")[2] for path in DIRECTORY.glob("libtf_cpuopt-*.so"))
+    raise ImportError(
+        f"tf_cpuopt has no op library for TensorFlow {tf.__version__} in {DIRECTORY} "
+        f"(it has {' and '.join(_built) or 'none'}). "
+        "Rebuild it with `pip install --force-reinstall --no-deps --no-cache-dir <tf_cpuopt's source>`."
+    )
 raw_ops = tf.load_op_library(str(LIBRARY))
 library = ctypes.CDLL(str(LIBRARY))
 

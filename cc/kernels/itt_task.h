@@ -1,6 +1,6 @@
 #pragma once
 
-#include <ittnotify.h>
+#include <string>
 
 namespace cpuopt {
 
@@ -9,18 +9,19 @@ class IttTask {
  public:
   template <class Name>
   explicit IttTask(Name name) {
-    static __itt_domain* const domain = __itt_domain_create("tf_cpuopt");
-    if (!domain || !domain->flags) return;
-    domain_ = domain;
-    __itt_task_begin(domain, __itt_null, __itt_null, __itt_string_handle_create(name().c_str()));
+    if (begun_) Begin(name());
   }
   IttTask(const IttTask&) = delete;
   ~IttTask() {
-    if (domain_) __itt_task_end(domain_);
+    if (begun_) End();
   }
 
  private:
-  __itt_domain* domain_ = nullptr;
+  static bool Collecting();
+  static void Begin(const std::string& name);
+  static void End();
+
+  const bool begun_ = Collecting();
 };
 
 }  // namespace cpuopt

@@ -1,10 +1,13 @@
 cc_library(
     name = "onednn",
-    srcs = glob(["*.cc"]),
+    srcs = select({
+        "@platforms//cpu:x86_64": ["primitive.cc"],
+        "//conditions:default": ["primitive_absent.cc"],
+    }),
     hdrs = glob(["*.h"]),
     visibility = ["//cc:__subpackages__"],
-    deps = [
-        "//cc/base",
-        "@onednn",
-    ],
+    deps = ["//cc/base"] + select({
+        "@platforms//cpu:x86_64": ["@onednn"],
+        "//conditions:default": [],
+    }),
 )

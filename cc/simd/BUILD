@@ -23,7 +23,10 @@ cc_library(
         exclude = ["*-inl.h"],
     ),
     copts = _COPTS,
-    local_defines = ["HWY_SHARED_DEFINE", "'HWY_DISABLED_TARGETS=(%s|HWY_AVX3_SPR|HWY_AVX3_ZEN4|HWY_AVX3_DL|HWY_NEON_BF16)'" % _NEVER],
+    local_defines = [
+        "HWY_SHARED_DEFINE",
+        "'HWY_DISABLED_TARGETS=(%s|HWY_AVX3_SPR|HWY_AVX3_ZEN4|HWY_AVX3_DL|HWY_NEON_BF16)'" % _NEVER,
+    ],
     textual_hdrs = glob([
         "*-inl.h",
         "*.cc",
@@ -38,7 +41,10 @@ cc_library(
     name = "narrow",
     srcs = _NARROW,
     copts = _COPTS,
-    local_defines = ["HWY_SHARED_DEFINE", "'HWY_DISABLED_TARGETS=(%s)'" % _NEVER],
+    local_defines = [
+        "HWY_SHARED_DEFINE",
+        "'HWY_DISABLED_TARGETS=(%s)'" % _NEVER,
+    ],
     deps = [":float"],
 )
 

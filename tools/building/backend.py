@@ -2,32 +2,39 @@
 
 from __future__ import annotations
 
+import os
+import platform
+import shutil
 from typing import Any
 
 from setuptools import build_meta
 from setuptools.build_meta import build_sdist as build_sdist
 
-from third_party.tensorflow.locate import installed
-from tools.building.bazel import bazel, build_library
-
-DEFAULT_TENSORFLOW = "tensorflow-cpu==2.22.*"
+from third_party.tensorflow import locate
+from tools.building.bazel import ROOT, bazel, build_library
 
 
-def get_requires_for_build_wheel(config_settings: Any = None) -> list[str]:
-    return [] if installed() else [DEFAULT_TENSORFLOW]
-
-
-get_requires_for_build_editable = get_requires_for_build_wheel
+def _build_libraries(*flags: str) -> None:
+    """For the TensorFlow that is named or installed. Where none shows, as under uv, for every release."""
+    choices = list(locate.RELEASES)
+    if os.environ.get(locate.VARIABLE) or locate.installed():
+        choices = [os.environ.get(locate.VARIABLE, "")]
+    for index, choice in enumerate(choices):
+        target = f"--config={platform.machine()}", f"--repo_env={locate.VARIABLE}={choice}"
+        build_library(*target, *flags, adding=index > 0)
 
 
 def build_wheel(*arguments: Any, **options: Any) -> str:
     try:
-        build_library()
+        _build_libraries()
     finally:
         bazel("shutdown")
+    # setuptools packs whatever an earlier build left there, such as a stale library for another TensorFlow.
+    for stale in ROOT.glob("build/lib.*"):
+        shutil.rmtree(stale)
     return str(build_meta.build_wheel(*arguments, **options))
 
 
 def build_editable(*arguments: Any, **options: Any) -> str:
-    build_library("--config=strict")
+    _build_libraries("--config=strict")
     return str(build_meta.build_editable(*arguments, **options))

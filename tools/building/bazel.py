@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -12,10 +13,10 @@ ROOT = Path(__file__).resolve().parents[2]
 LIBRARY = ROOT / "tf_cpuopt" / "lib"
 
 
-def pinned(package: str) -> Path:
+def pinned(package: str, machine: str = platform.machine()) -> Path:
     """Where a package of third_party/pins.json is installed."""
-    command = [sys.executable, str(ROOT / "third_party" / "conda.py"), package]
-    return Path(subprocess.check_output(command, text=True).strip())
+    command = [sys.executable, "-m", "third_party.conda", package, machine]
+    return Path(subprocess.check_output(command, cwd=ROOT, text=True).strip())
 
 
 def bazel(*arguments: str) -> None:
@@ -31,16 +32,17 @@ def bazel(*arguments: str) -> None:
     subprocess.run(command, cwd=ROOT, env={**os.environ, "PYTHON_BIN_PATH": sys.executable}, check=True)
 
 
-def build_library(*flags: str) -> None:
-    """Builds the op library and puts it where the package loads it from."""
+def build_library(*flags: str, into: Path = LIBRARY, adding: bool = False) -> None:
+    """Builds the op library and puts it where a package loads it from, alone unless `adding`."""
     bazel("build", "--ui_event_filters=-info", "--show_result=0", *flags, "//:bundle")
-    shutil.rmtree(LIBRARY, ignore_errors=True)  # not overwritten, since a running process may have it mapped
-    shutil.copytree(ROOT / "bazel-bin" / "lib", LIBRARY, copy_function=shutil.copyfile)
-    LIBRARY.chmod(0o755)
+    if not adding:
+        shutil.rmtree(into, ignore_errors=True)  # not overwritten, since a running process may have it mapped
+    shutil.unpack_archive(ROOT / "bazel-bin" / "bundle.tar", into)
 
 
 if __name__ == "__main__":
+    arguments = sys.argv[1:] or ["--config=strict"]
     try:
-        bazel(*sys.argv[1:]) if sys.argv[1:] else build_library("--config=strict")
+        build_library(*arguments) if arguments[0].startswith("-") else bazel(*arguments)
     except subprocess.CalledProcessError as failure:
         sys.exit(failure.returncode)

@@ -70,13 +70,30 @@ void TiledContraction::Bound::PackAllOfB(const Call& call, float* packed) const 
   });
 }
 
+const float* TiledContraction::Bound::StartOfB(int64_t batch, const Chunk& chunk) const {
+  return arrays_.b + (batch ? plan_.shape_.batch.Offset(kB, batch) : 0) + chunk.steps.begin * plan_.b_step_;
+}
+
+simd::Upcoming TiledContraction::Bound::UnpackedB(int64_t batch, int64_t panel, int64_t index) const {
+  const TiledContraction& p = plan_;
+  if (panel >= p.panels_ || index >= int64_t(p.chunks_.size()) || !p.b_columns_.empty()) return {};
+  const Chunk& chunk = p.chunks_[index];
+  const int64_t first = panel * p.width_, columns = std::min(p.width_, p.columns_ - first);
+  const int64_t column_step = p.shape_.columns.inner_stride(0),
+                *segments = &p.b_segments_[chunk.segments.begin];
+  if (chunk.segments.size() > 1 && segments[1] - segments[0] != chunk.steps.size() * p.b_step_) return {};
+  const float* start = StartOfB(batch, chunk) + segments[0] + first * column_step;
+  if (column_step == 1) return {start, chunk.size(), p.b_step_, columns};
+  return {start, p.b_step_ == 1 ? columns : 0, column_step, chunk.size()};
+}
+
 void TiledContraction::Bound::PackB(int64_t batch, int64_t panel, const Chunk& chunk, float* to,
                                     int worker) const {
   const TiledContraction& p = plan_;
   const simd::Arithmetic* arithmetic = p.shape_.arithmetic;
   const int64_t first = panel * p.width_, columns = std::min(p.width_, p.columns_ - first);
   const int64_t steps = chunk.steps.size(), column_step = p.shape_.columns.inner_stride(0);
-  const float* b = arrays_.b + (batch ? p.shape_.batch.Offset(kB, batch) : 0) + chunk.steps.begin * p.b_step_;
+  const float* b = StartOfB(batch, chunk);
   float* row = arithmetic ? spare_.get(worker) : to;
   for (int64_t segment = chunk.segments.begin; segment < chunk.segments.end;
        ++segment, row += steps * p.width_) {
@@ -180,11 +197,14 @@ void TiledContraction::Bound::RunUnit(int64_t split, int64_t batch, int64_t bloc
       gemm.b = packed_.get() + ((batch * p.panels_ + panel) * p.panel_length_ + chunk.start) * p.width_;
       gemm.next_b = cold && !(p.b_stays_in_cache_ && p.panels_ == 1) ? gemm.b + to_next * p.width_ : nullptr;
     } else if (unpacked && gemm.columns % simd::FloatLanes() == 0) {
-      gemm.b = arrays_.b + p.shape_.batch.Offset(kB, batch) + chunk.steps.begin * p.b_step_ + column;
+      gemm.b = StartOfB(batch, chunk) + column;
       gemm.b_step = p.b_step_;
     } else {
       PackB(batch, panel, chunk, panel_.get(worker), worker);
       gemm.b = panel_.get(worker);
+      const bool next_panel = p.block_size_ ? panel + 1 < panels.end : index + 1 == chunks.end;
+      gemm.upcoming[0] = next_panel ? UnpackedB(batch, panel + 1, p.block_size_ ? index : chunks.begin)
+                                    : UnpackedB(batch, p.block_size_ ? panels.begin : panel, index + 1);
     }
     gemm.accumulate = index > chunks.begin;
     gemm.streams_a = panel == panels.begin && p.a_step_ == 1 && (!p.block_size_ || p.packs_a_first());
@@ -207,7 +227,16 @@ void TiledContraction::Bound::RunUnit(int64_t split, int64_t batch, int64_t bloc
     if (!p.packs_a_first()) PackA(rows, chunk, blocks_.get(worker), 0, worker);
     gemm.a_rows = gemm.a_segments = p.block_rows_.data(), gemm.a_step = p.block_step_, gemm.segments = 1;
     gemm.depth = arithmetic ? arithmetic->steps(chunk.size()) : chunk.size();
+    simd::Upcoming next_a;
+    if (index + 1 < chunks.end && p.block_step_ > 1 && p.packs_a_first()) {
+      next_a = {SharedBlock(batch, block, index + 1), 1, 0, p.block_size_};
+    } else if (index + 1 < chunks.end && p.block_step_ > 1 && p.a_segments_.size() == 1 &&
+               !p.a_rows_.empty()) {
+      const Range steps = p.chunks_[index + 1].steps;
+      next_a = {rows.a + steps.begin * p.a_step_, steps.size(), p.a_step_, rows.count};
+    }
     for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+      gemm.upcoming[1] = next_a.Part(panels.size(), panel - panels.begin);
       const bool wraps = panel + 1 == panels.end && index + 1 < chunks.end;
       multiply(panel, index, wraps ? chunk.length - (panels.size() - 1) * p.panel_length_ : p.panel_length_);
     }

@@ -89,11 +89,12 @@ class Pass {
 
     const int64_t block = program_.block_size(), blocks = sum_floats_ ? 1 : 2;
     across_ = CeilDiv(columns_, blocks * block),
-    width_ = std::min(columns_, RoundUp(CeilDiv(columns_, across_), 64));
+    width_ = std::min(columns_, RoundUp(CeilDiv(columns_, across_), 256));
     across_ = CeilDiv(columns_, width_),
-    height_ = across_ > 1 ? 1 : blocks * std::max<int64_t>(1, block / columns_);
+    height_ = across_ > 1 ? 1 : blocks * std::max<int64_t>(1, program_.BlockRows(columns_));
     down_ = CeilDiv(rows_, height_);
-    tasks_ = std::min(units(), TaskCount(Vectors(Product(shape)) * (2.0 * program_.steps() + 4), threads));
+    tasks_ =
+        std::min(units(), TaskCount(Vectors(Product(shape)) * (1.0 * program_.operations() + 5), threads));
     if (sum_floats_)
       tasks_ = std::min(
           tasks_,

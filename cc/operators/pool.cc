@@ -50,7 +50,8 @@ class Pool : public Plan {
 class PoolGradient : public Plan {
  public:
   explicit PoolGradient(const Problem& problem)
-      : pooling_(problem.attributes, Image(problem.inputs[1].shape)) {
+      : pooling_(problem.attributes, Image(problem.inputs[1].shape)),
+        after_relu_(problem.attributes.Int("after_relu")) {
     const std::vector<Operand>& inputs = problem.inputs;
     outputs = {{inputs[1].shape}};
     Require(inputs[0].shape == pooling_.output_shape, "Expected a gradient of shape ",
@@ -68,22 +69,31 @@ class PoolGradient : public Plan {
     const Scratch<const float*> table(sweep.table_size(), call.threads.count());
     call.threads.ForRanges(batch, 2 * units * sweep.unit_cycles(), [&](Range images, int worker) {
       for (int64_t image = images.begin; image < images.end; ++image) {
-        std::fill_n(call.Out() + image * image_size, image_size, 0.0f);
+        float *zeroed = call.Out() + image * image_size, *const end = zeroed + image_size;
+        auto zero_up_to = [&](const float* limit) {
+          if (limit > zeroed) zeroed = std::fill_n(zeroed, limit - zeroed, 0.0f);
+        };
         for (int64_t unit = image * units; unit < (image + 1) * units; ++unit) {
           const auto stretch = sweep.At(unit, call.Out(), nullptr, table.get(worker));
+          // Just ahead of the windows, so that the zeros are still in the cache.
+          const float* const* pixels = stretch.row.pixels;
+          const float* last = *std::max_element(pixels, pixels + stretch.row.tap_rows * stretch.row.pitch);
+          if (last) zero_up_to(last + stretch.row.channels);
           const float* gradient = call.In(0) + sweep.OutputOffset(stretch);
           if (pooling_.maximum) {
-            simd::MaxPoolGradient(stretch.row, call.In(2) - call.Out(), gradient);
+            simd::MaxPoolGradient(stretch.row, call.In(2) - call.Out(), after_relu_, gradient);
           } else {
             simd::AveragePoolGradient(stretch.row, gradient);
           }
         }
+        zero_up_to(end);
       }
     });
   }
 
  private:
   Pooling pooling_;
+  bool after_relu_;
 };
 
 }  // namespace

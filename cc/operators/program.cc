@@ -1,11 +1,20 @@
 #include "cc/operators/program.h"
 
 #include <algorithm>
+#include <numeric>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "cc/base/cpu.h"
 
 namespace cpuopt {
+
+namespace {
+
+constexpr int kUnused = -1;
+
+}  // namespace
 
 Program::Parsed::Parsed(const std::vector<std::string>& text, std::vector<Operand> inputs)
     : values(std::move(inputs)) {
@@ -25,11 +34,15 @@ Program::Parsed::Parsed(const std::vector<std::string>& text, std::vector<Operan
       shape = Broadcast(shape, values[operand].shape);
     }
     const bool constant = head.first == "Const" && operands.empty();
-    const auto loop = constant ? simd::Loop{nullptr, DataType::kFloat32, {.alpha = number}}
-                               : simd::FindLoop(head.first, types, number);
+    auto loop = simd::FindLoop(head.first, types, number);
+    // One operation alone is faster as a loop.
+    const bool accumulates =
+        types == std::vector(types.size(), DataType::kFloat32) && !(loop && text.size() == 1);
+    const auto code = accumulates ? simd::OperationCode(head.first, operands.size()) : std::nullopt;
+    if (constant || code) loop = {nullptr, DataType::kFloat32, {.alpha = number}};
     Require(loop.has_value(), "No elementwise operation '", line, "' for these types");
     values.push_back({shape, loop->result});
-    lines.push_back({*loop, operands});
+    lines.push_back({*loop, code, operands});
   }
 }
 
@@ -38,10 +51,10 @@ Program::Program(const Parsed& parsed, DimSpan results) {
   auto line_of = [&](int value) -> const Line& { return parsed.lines[value - inputs]; };
   auto bytes_of = [&](int value) { return InfoOf(parsed.values[value].type).bytes; };
 
-  constexpr int kUnused = -1;
   std::vector<int> last_use(values, kUnused), slots(values, kUnused);
   for (int64_t result : results) {
-    Require(result >= inputs && result < values && line_of(result).loop.run && last_use[result] == kUnused,
+    Require(result >= inputs && result < values && !line_of(result).operands.empty() &&
+                last_use[result] == kUnused,
             "Bad result ", result, " in an elementwise program");
     last_use[result] = values;
   }
@@ -54,7 +67,7 @@ Program::Program(const Parsed& parsed, DimSpan results) {
   }
 
   // Inputs and constants keep their registers, so that an unchanged one is filled once.
-  auto is_temporary = [&](int value) { return value >= inputs && line_of(value).loop.run; };
+  auto is_temporary = [&](int value) { return value >= inputs && !line_of(value).operands.empty(); };
   std::vector<int> free;
   for (int value = 0; value < values; ++value) {
     if (last_use[value] == kUnused) continue;
@@ -80,17 +93,68 @@ Program::Program(const Parsed& parsed, DimSpan results) {
       input_bytes_.push_back(bytes_of(value));
     } else if (last_use[value] != kUnused && !is_temporary(value)) {
       constants_.push_back({slots[value], line_of(value).loop.parameter.alpha});
-    } else if (last_use[value] != kUnused) {
-      Step& step = steps_.emplace_back(Step{line_of(value).loop, {}, slots[value]});
-      const std::vector<int>& operands = line_of(value).operands;
-      std::transform(operands.begin(), operands.end(), step.operands.begin(),
-                     [&](int v) { return slots[v]; });
     }
   }
+  AddSteps(parsed, last_use, slots);
+  std::vector<int> streamed;
+  const int64_t size = parsed.values[results[0]].size();
+  for (int value = 0; value < values && size * int64_t{sizeof(float)} > L2CacheBytes() / 2; ++value) {
+    const bool outside = value < inputs ? last_use[value] != kUnused : last_use[value] == values;
+    if (outside && parsed.values[value].size() == size && bytes_of(value) == sizeof(float))
+      streamed.push_back(slots[value]);
+  }
+  if (operations_ > 1) Prefetch(streamed);
   constexpr int64_t kL1Bytes = 32 << 10;
   block_size_ =
-      std::clamp<int64_t>(kL1Bytes / (widest * (register_count_ + results.size())) / 256 * 256, 256, 2048);
+      std::clamp<int64_t>(kL1Bytes / (widest * (register_count_ + results.size())) / 256 * 256, 1024, 2048);
   register_bytes_ = block_size_ * widest + 64;  // the gap keeps registers out of each other's cache sets
+}
+
+void Program::AddSteps(const Parsed& parsed, const std::vector<int>& last_use,
+                       const std::vector<int>& slots) {
+  using simd::Instruction;
+  int held = kUnused;  // in the accumulator
+  auto store_unless_last_used_by = [&](int value) {
+    if (held != kUnused && last_use[held] != value)
+      steps_.back().instructions.push_back({Instruction::kStore, slots[held]});
+  };
+  for (int inputs = input_slots_.size(), value = inputs; value < int(slots.size()); ++value) {
+    const Line& line = parsed.lines[value - inputs];
+    if (last_use[value] == kUnused || line.operands.empty()) continue;
+    ++operations_;
+    const int first = line.operands.front(), second = line.operands.back();
+    const bool only_from_accumulator = line.code && (line.operands.size() == 1 || first != second);
+    store_unless_last_used_by(only_from_accumulator ? value : kUnused);
+    if (!line.code) {
+      Step& step = steps_.emplace_back(Step{line.loop, {}, slots[value]});
+      absl::c_transform(line.operands, step.operands.begin(), [&](int operand) { return slots[operand]; });
+      held = kUnused;
+      continue;
+    }
+    if (held == kUnused) steps_.emplace_back();
+    std::vector<Instruction>& instructions = steps_.back().instructions;
+    if (held != first && held != second) instructions.push_back({Instruction::kLoad, slots[held = first]});
+    instructions.push_back({*line.code + (held != first), slots[held == first ? second : first]});
+    held = value;
+  }
+  store_unless_last_used_by(kUnused);
+}
+
+// The hardware fetches too little ahead of a long program. Spread out, these overlap with its arithmetic.
+void Program::Prefetch(const std::vector<int>& slots) {
+  auto& instructions = absl::c_max_element(steps_, [](const Step& a, const Step& b) {
+                         return a.instructions.size() < b.instructions.size();
+                       })->instructions;
+  for (size_t length = instructions.size(), i = slots.size(); length && i--;)
+    instructions.insert(instructions.begin() + i * length / slots.size(),
+                        {simd::Instruction::kPrefetch, slots[i]});
+}
+
+int64_t Program::BlockRows(int64_t columns) const {
+  const int64_t most = block_size_ / columns;
+  int64_t grain = simd::AccumulatorFloats() / std::gcd(columns, simd::AccumulatorFloats());
+  while (grain > std::max<int64_t>(most, 1)) grain /= 2;
+  return most / grain * grain;
 }
 
 Program::Runner::Runner(const Program& program, char* workspace)
@@ -99,15 +163,16 @@ Program::Runner::Runner(const Program& program, char* workspace)
       slots_(program.register_count_ + program.result_slots_.size()),
       gathered_(program.input_slots_.size()) {
   for (int slot = 0; slot < program.register_count_; ++slot)
-    slots_[slot] = workspace + slot * program.register_bytes_;
+    slots_[slot].data = workspace + slot * program.register_bytes_;
   for (const auto& [slot, value] : program.constants_) {
-    std::fill_n(static_cast<float*>(slots_[slot]), program.block_size_, value);
+    std::fill_n(static_cast<float*>(slots_[slot].data), program.block_size_, value);
+    slots_[slot].mask = 0;
   }
 }
 
 void Program::Runner::Run(absl::Span<const View> inputs, absl::Span<void* const> results, int64_t rows,
                           int64_t columns) {
-  const int64_t width = std::min(columns, program_.block_size_), height = program_.block_size_ / width;
+  const int64_t width = std::min(columns, program_.block_size_), height = program_.BlockRows(width);
   for (int64_t row = 0; row < rows; row += height) {
     for (int64_t column = 0; column < columns; column += width) {
       RunBlock(inputs, results, columns, {row, std::min(rows, row + height)},
@@ -126,26 +191,32 @@ void Program::Runner::RunBlock(absl::Span<const View> inputs, absl::Span<void* c
     const char* from = static_cast<const char*>(view.data) +
                        (rows.begin * view.row_step + columns.begin * view.column_step) * bytes;
     if (view.column_step == 1 && (rows.size() == 1 || view.row_step == columns.size())) {
-      slots_[slot] = const_cast<char*>(from);
+      slots_[slot] = {const_cast<char*>(from)};
       continue;
     }
-    slots_[slot] = workspace_ + slot * program_.register_bytes_;
+    const bool uniform = !view.column_step && (rows.size() == 1 || !view.row_step);
+    slots_[slot] = {workspace_ + slot * program_.register_bytes_, uniform ? 0 : -1};
     Gathered& held = gathered_[input];
     const bool holds_it =
         held.from == from && held.rows >= rows.size() &&
         (rows.size() == 1 ? held.columns >= columns.size() : held.columns == columns.size());
     if (holds_it) continue;
-    simd::Gather(from, bytes, rows.size(), view.row_step, columns.size(), view.column_step, slots_[slot]);
+    simd::Gather(from, bytes, rows.size(), view.row_step, columns.size(), view.column_step,
+                 slots_[slot].data);
     held = {from, rows.size(), columns.size()};
   }
   for (size_t result = 0; result < results.size(); ++result) {
     const int64_t offset = (rows.begin * width + columns.begin) * program_.result_bytes_[result];
-    slots_[program_.result_slots_[result]] = static_cast<char*>(results[result]) + offset;
+    slots_[program_.result_slots_[result]].data = static_cast<char*>(results[result]) + offset;
   }
   for (const Step& step : program_.steps_) {
-    const void* const operands[] = {slots_[step.operands[0]], slots_[step.operands[1]],
-                                    slots_[step.operands[2]]};
-    step.loop.run(operands, slots_[step.result], rows.size() * columns.size(), step.loop.parameter);
+    if (!step.loop.run) {
+      simd::RunInstructions(step.instructions, slots_.data(), rows.size() * columns.size());
+      continue;
+    }
+    const void* const operands[] = {slots_[step.operands[0]].data, slots_[step.operands[1]].data,
+                                    slots_[step.operands[2]].data};
+    step.loop.run(operands, slots_[step.result].data, rows.size() * columns.size(), step.loop.parameter);
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "cc/base/memory.h"
 #include "cc/operators/problem.h"
+#include "cc/simd/accumulator.h"
 #include "cc/simd/elementwise.h"
 
 namespace cpuopt {
@@ -16,7 +17,8 @@ namespace cpuopt {
 class Program {
  public:
   struct Line {
-    simd::Loop loop;  // without `run` for a constant, which is in `parameter`
+    simd::Loop loop;  // without `run` for a constant, which is in `parameter`, and if there is a `code`
+    std::optional<int32_t> code;  // for the accumulator machine
     std::vector<int> operands;
   };
 
@@ -31,8 +33,10 @@ class Program {
   Program(const Parsed& parsed, DimSpan results);
 
   bool Reads(int input) const { return input_slots_[input] >= 0; }
-  int64_t steps() const { return steps_.size(); }
+  int64_t operations() const { return operations_; }
   int64_t block_size() const { return block_size_; }
+  // How many rows of `columns`, which is at most block_size(), make a block.
+  int64_t BlockRows(int64_t columns) const;
   int64_t workspace_bytes() const { return register_count_ * register_bytes_; }
 
   // Element (row, column) of an input is data[row * row_step + column * column_step].
@@ -58,22 +62,27 @@ class Program {
     };
     const Program& program_;
     char* workspace_;
-    absl::InlinedVector<void*, 32> slots_;
+    absl::InlinedVector<simd::Slot, 32> slots_;
     absl::InlinedVector<Gathered, 8> gathered_;
   };
 
  private:
+  // A loop, or else instructions.
   struct Step {
     simd::Loop loop;
     std::array<int, 3> operands;
     int result;
+    std::vector<simd::Instruction> instructions;
   };
+  void Prefetch(const std::vector<int>& slots);
+  void AddSteps(const Parsed& parsed, const std::vector<int>& last_use, const std::vector<int>& slots);
+
   // Slots below `register_count_` are registers, and the results' follow.
   std::vector<int> input_slots_, result_slots_;
   std::vector<size_t> input_bytes_, result_bytes_;
   std::vector<std::pair<int, float>> constants_;
   std::vector<Step> steps_;
-  int register_count_ = 0;
+  int register_count_ = 0, operations_ = 0;
   int64_t block_size_, register_bytes_;
 };
 

@@ -85,12 +85,15 @@ void TiledContraction::CutWork() {
     panel_groups_ = 1, tasks_ = splits_ * batch_ * row_blocks_;
     return;
   }
+  if (shape_.transposed_a() && !panels_first_ && wanted > 1)
+    row_blocks_ = std::max(row_blocks_, std::min<int64_t>(rows_ / 96, CeilDiv(4 * threads_, batch_)));
   if (!panels_first_ && batch_ == 1 && wanted > 1)
     row_blocks_ = std::min(tiles, RoundUp(row_blocks_, std::min<int64_t>(wanted, threads_)));
   panel_groups_ = std::min(panels_, CeilDiv(wanted, batch_ * row_blocks_));
   // A block that one task packs for itself is still in its cache.
   const bool packs_a = shape_.arithmetic || shape_.transposed_a();
-  if (packs_a && !panels_first_ && batch_ * row_blocks_ >= (b_stays_in_cache_ ? 1 : 4) * threads_)
+  if (packs_a && !panels_first_ &&
+      batch_ * row_blocks_ >= (b_stays_in_cache_ || shape_.transposed_a() ? 1 : 4) * threads_)
     panel_groups_ = 1;
   auto units = [&] { return batch_ * row_blocks_ * panel_groups_; };
   auto uneven = [&] { return RoundUp(units(), threads_) * 16 > units() * 17; };

@@ -95,6 +95,8 @@ class TiledContraction::Bound {
   void PackAllOfB(const Call& call, float* packed) const;
   void PackA(const Rows& rows, const Chunk& chunk, float* block, int64_t first_row, int worker) const;
   void PackB(int64_t batch, int64_t panel, const Chunk& chunk, float* to, int worker) const;
+  const float* StartOfB(int64_t batch, const Chunk& chunk) const;
+  simd::Upcoming UnpackedB(int64_t batch, int64_t panel, int64_t chunk) const;
   float* SharedBlock(int64_t batch, int64_t block, int64_t chunk) const;
   void RunUnit(int64_t split, int64_t batch, int64_t block, Range panels, bool cold, int worker) const;
 

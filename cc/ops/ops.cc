@@ -99,7 +99,7 @@ CPUOPT_OP("CpuoptPoolGrad")
     .Input("gradient: float").Input("image_shape: Tshape").Input("image: images * float")
     .Output("output: float")
     .Attr("reduction: {'Max', 'Mean'}").Attr("ksize: list(int)").WITH_WINDOW()
-    .Attr("images: int >= 0").Attr("Tshape: {int32, int64} = DT_INT32")
+    .Attr("after_relu: bool = false").Attr("images: int >= 0").Attr("Tshape: {int32, int64} = DT_INT32")
     .SetShapeFn(SecondInputAsShape);
 
 CPUOPT_OP("CpuoptEpilogue")

@@ -99,12 +99,9 @@ template <class From, class To>
 To Cast(From a) {
   return std::is_same_v<To, Bool> ? To(a != 0) : To(a);
 }
-inline float Sqrt(float a) { return std::sqrt(a); }
 inline float Rsqrt(float a) { return 1 / std::sqrt(a); }
 inline float Reciprocal(float a) { return 1 / a; }
 inline float DivNoNan(float a, float b) { return b == 0 ? 0 : a / b; }
-inline float ReluGrad(float gradient, float x) { return gradient * (x > 0 ? 1.0f : 0.0f); }
-inline float Relu6Grad(float gradient, float x) { return gradient * ((x > 0) & (x < 6) ? 1.0f : 0.0f); }
 inline float EluGrad(float gradient, float y) { return y < 0 ? (y + 1) * gradient : gradient; }
 inline float SigmoidGrad(float y, float gradient) { return gradient * y * (1 - y); }
 inline float TanhGrad(float y, float gradient) { return gradient * (1 - y * y); }
@@ -166,11 +163,10 @@ void AddLoopsOf(std::vector<Entry>& table) {
 
 template <class... Types>
 std::vector<Entry> AllLoops() {
-  std::vector<Entry> table = {CPUOPT_LOOP(Sqrt),       CPUOPT_LOOP(Rsqrt),       CPUOPT_LOOP(Reciprocal),
-                              CPUOPT_LOOP(LogicalAnd), CPUOPT_LOOP(LogicalOr),   CPUOPT_LOOP(LogicalNot),
-                              CPUOPT_LOOP(DivNoNan),   CPUOPT_LOOP(ReluGrad),    CPUOPT_LOOP(Relu6Grad),
-                              CPUOPT_LOOP(EluGrad),    CPUOPT_LOOP(SigmoidGrad), CPUOPT_LOOP(TanhGrad),
-                              CPUOPT_LOOP(SqrtGrad),   CPUOPT_LOOP(RsqrtGrad),   CPUOPT_LOOP(ReciprocalGrad)};
+  std::vector<Entry> table = {CPUOPT_LOOP(Rsqrt),     CPUOPT_LOOP(Reciprocal),  CPUOPT_LOOP(LogicalAnd),
+                              CPUOPT_LOOP(LogicalOr), CPUOPT_LOOP(LogicalNot),  CPUOPT_LOOP(DivNoNan),
+                              CPUOPT_LOOP(EluGrad),   CPUOPT_LOOP(SigmoidGrad), CPUOPT_LOOP(TanhGrad),
+                              CPUOPT_LOOP(SqrtGrad),  CPUOPT_LOOP(RsqrtGrad),   CPUOPT_LOOP(ReciprocalGrad)};
   (AddLoopsOf<Types, Types...>(table), ...);
   return table;
 }

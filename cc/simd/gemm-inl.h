@@ -14,7 +14,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace cpuopt::simd::HWY_NAMESPACE {
 
-constexpr size_t kRegisters = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 16 : 32;
 constexpr size_t kMostVectors = kRegisters / 8;
 constexpr size_t kMostRows = 8;  // whose addresses fit the general registers
 
@@ -121,8 +120,12 @@ void MultiplyWith(const Gemm& g) {
   const int64_t row_bytes = g.b_step * sizeof(float);
   Prefetcher ahead{reinterpret_cast<const char*>(g.next_b ? g.next_b : g.b),
                    g.next_b ? std::min<int64_t>(64, (row_bytes + tiles.count - 1) / tiles.count) : 0};
+  Upcoming first = g.upcoming[0], second = g.upcoming[1];
+  const int64_t lines = std::max(first.lines(), second.lines()),
+                share = lines ? CeilDiv(lines, tiles.count) : 0;
   for (int64_t tile = 0, row = 0; tile < tiles.count; ++tile) {
     const int64_t height = tiles.Height(tile);
+    if (share) first.Fetch(share), second.Fetch(share);
     if (g.streams_a && !g.next_b) {
       ahead = {reinterpret_cast<const char*>(g.a + g.a_segments[0] + g.a_rows[row + height - 1] + g.depth),
                height * 4};

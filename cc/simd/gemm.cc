@@ -19,10 +19,23 @@ int64_t WidestPanel() { return kMostVectors * Lanes(); }
 int64_t TileRows(int64_t columns) { return TileRowsOf<Unscaled<FloatProduct>>(columns); }
 void Multiply(const Gemm& gemm) { MultiplyWith<Unscaled<FloatProduct>>(gemm); }
 
-HWY_INLINE void TransposeFourByFour(const float* from, int64_t from_step, float* to, int64_t to_step) {
-  const hn::FixedTag<float, 4> d;
-  const auto r0 = hn::LoadU(d, from), r1 = hn::LoadU(d, from + from_step);
-  const auto r2 = hn::LoadU(d, from + 2 * from_step), r3 = hn::LoadU(d, from + 3 * from_step);
+// Four floats from each of the rows `step` apart.
+template <class D>
+HWY_INLINE hn::Vec<D> LoadFours(D d, const float* from, int64_t step) {
+  if constexpr (hn::MaxLanes(d) == 4) {
+    return hn::LoadU(d, from);
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(d, LoadFours(half, from + hn::MaxLanes(half) / 4 * step, step),
+                       LoadFours(half, from, step));
+  }
+}
+
+// Four floats from each of as many rows as `d` has lanes.
+template <class D>
+HWY_INLINE void TransposeFours(D d, const float* from, int64_t from_step, float* to, int64_t to_step) {
+  auto rows = [=](int first) HWY_ATTR { return LoadFours(d, from + first * from_step, 4 * from_step); };
+  const auto r0 = rows(0), r1 = rows(1), r2 = rows(2), r3 = rows(3);
   const auto low02 = hn::InterleaveLower(d, r0, r2), low13 = hn::InterleaveLower(d, r1, r3);
   const auto high02 = hn::InterleaveUpper(d, r0, r2), high13 = hn::InterleaveUpper(d, r1, r3);
   hn::StoreU(hn::InterleaveLower(d, low02, low13), d, to);
@@ -49,17 +62,19 @@ void PackPanel(const float* from, int64_t depth, int64_t depth_step, int64_t col
     if (const int64_t tail = columns % Lanes()) {
       for (int64_t k = first; k < end; ++k) Store(Splat(0), to + k * to_step + columns - tail);
     }
-    for (int64_t j = 0; j < columns; j += 4) {
-      const int64_t last = std::min(columns, j + 4);
-      int64_t k = first;
-      if (depth_step == 1 && last == j + 4) {
-        for (; k + 4 <= end; k += 4) {
-          TransposeFourByFour(from + j * column_step + k, column_step, to + k * to_step + j, to_step);
-        }
+    const int64_t whole = depth_step == 1 ? first + (end - first) / 4 * 4 : first;
+    int64_t j = 0;
+    auto transpose = [&](auto d) HWY_ATTR {
+      for (const int64_t lanes = hn::MaxLanes(d); j + lanes <= columns; j += lanes) {
+        for (int64_t k = first; k < whole; k += 4)
+          TransposeFours(d, from + j * column_step + k, column_step, to + k * to_step + j, to_step);
       }
-      for (; k < end; ++k) {
-        for (int64_t i = j; i < last; ++i) to[k * to_step + i] = from[k * depth_step + i * column_step];
-      }
+    };
+    transpose(hn::CappedTag<float, HWY_HAVE_SCALABLE ? 4 : 16>());
+    transpose(hn::FixedTag<float, 4>());
+    for (int64_t i = whole == end ? j : 0; i < columns; ++i) {
+      for (int64_t k = i < j ? whole : first; k < end; ++k)
+        to[k * to_step + i] = from[k * depth_step + i * column_step];
     }
   }
 }

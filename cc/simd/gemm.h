@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "cc/simd/epilogue.h"
+#include "cc/simd/upcoming.h"
 
 namespace cpuopt::simd {
 
@@ -29,6 +30,7 @@ struct Gemm {
   const float* next_b;  // to be fetched into the cache meanwhile, or null
   bool streams_a;       // without `next_b`: fetch what follows each tile's rows of A instead
   bool streams_c;       // fetch each tile of C and of the residual ahead of its epilogue
+  Upcoming upcoming[2];
 };
 
 void Multiply(const Gemm& gemm);

@@ -14,6 +14,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace cpuopt::simd::HWY_NAMESPACE {
 
+constexpr size_t kRegisters = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 16 : 32;
+
 template <size_t kVectors>
 struct TileLayout {
   const int64_t* rows;  // offsets

@@ -201,7 +201,7 @@ void AveragePoolGradient(const WindowRow& row, const float* gradient) {
   });
 }
 
-void MaxPoolGradient(const WindowRow& row, int64_t to_input, const float* gradient) {
+void MaxPoolGradient(const WindowRow& row, int64_t to_input, bool after_relu, const float* gradient) {
   ForEachWindow(row, [=](Taps taps, int64_t count, int64_t at, int64_t c, int64_t lanes) HWY_ATTR {
     const Ints ints;
     if (count == 0) return;
@@ -213,7 +213,8 @@ void MaxPoolGradient(const WindowRow& row, int64_t to_input, const float* gradie
       largest = hn::IfThenElse(wins, x, largest);
       winner = hn::IfThenElse(hn::RebindMask(ints, wins), hn::Set(ints, t), winner);
     }
-    const Vec g = Load(gradient + at, lanes);
+    Vec g = Load(gradient + at, lanes);
+    if (after_relu) g = hn::Mul(g, hn::IfThenElseZero(hn::Gt(largest, Splat(0)), Splat(1)));
     for (int32_t t = 0; t < count; ++t) {
       AddTo(taps[t] + c, hn::IfThenElseZero(hn::RebindMask(Floats(), hn::Eq(winner, hn::Set(ints, t))), g),
             lanes);
@@ -251,8 +252,8 @@ void AveragePool(const WindowRow& row, float* out) { HWY_DYNAMIC_DISPATCH(Averag
 void AveragePoolGradient(const WindowRow& row, const float* gradient) {
   HWY_DYNAMIC_DISPATCH(AveragePoolGradient)(row, gradient);
 }
-void MaxPoolGradient(const WindowRow& row, int64_t to_input, const float* gradient) {
-  HWY_DYNAMIC_DISPATCH(MaxPoolGradient)(row, to_input, gradient);
+void MaxPoolGradient(const WindowRow& row, int64_t to_input, bool after_relu, const float* gradient) {
+  HWY_DYNAMIC_DISPATCH(MaxPoolGradient)(row, to_input, after_relu, gradient);
 }
 
 }  // namespace cpuopt::simd

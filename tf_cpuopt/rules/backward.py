@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tf_cpuopt.graph.ir import FLOAT, Graph, Node, Value
 from tf_cpuopt.graph.shapes import BROADCASTING, broadcast
-from tf_cpuopt.graph.sizes import Shape
+from tf_cpuopt.graph.sizes import Shape, is_broadcast_to
 from tf_cpuopt.rewrite.builder import Builder
 from tf_cpuopt.rewrite.pattern import ANY, Name, Scalar, names, one_of, op
 from tf_cpuopt.rewrite.rule import known, require, rule
@@ -104,6 +104,29 @@ def activation_gradient(b: Builder, x: Value, y: Value) -> Value:
     )
 
 
+def _is_affine(y: Value) -> bool:
+    """Whether one tensor, scaled and shifted by smaller ones, makes `y`."""
+    for _ in range(3):
+        full = [value for value in y.node.inputs if not is_broadcast_to(value.shape, y.shape)]
+        if y.node.op not in ("AddV2", "Mul", "Sub") or len(full) != 1:
+            return False
+        if y.node.op == "Mul":
+            return True
+        (y,) = full
+    return False
+
+
+@rule(op.CpuoptElementwise(ANY, op.CpuoptEpilogue(Name("y")).shared().named("activated")))
+def mask_from_input(b: Builder, y: Value, activated: Value) -> Value:
+    """A ReLU after a norm. The norm's gradient reads its input anyway, and the mask is cheaper to compute
+    from that than to read.
+    """
+    steps = activated.node.attrs["fused_ops"]
+    require(steps in (("Relu",), ("Relu6",)) and b.root.attrs["program"] == (f"{steps[0]}Grad:0 0 1",))
+    require(_is_affine(y) and len(b.root.outputs) == 1)
+    return b.like(b.root, [b.root.inputs[0], y], b.shape)
+
+
 @rule(op.Pow(x, Scalar("exponent")))
 def small_power(b: Builder, x: Value, exponent: float) -> Value:
     require(exponent in (1, 2, 3))
@@ -162,4 +185,4 @@ def broadcast_late(b: Builder) -> Value:
 
 
 LOWER = [undo_broadcast, bias_gradient, activation_gradient]
-FOLD = [small_power, add_in_turn, broadcast_late]
+FOLD = [mask_from_input, small_power, add_in_turn, broadcast_late]

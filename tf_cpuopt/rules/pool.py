@@ -68,5 +68,18 @@ def pool_of_pad(b: Builder, x: Value, paddings: Value) -> Value:
     return b.like(b.root, [x], b.shape, pads_with_zeros=True, **with_more_padding(b.root, pads_of(paddings)))
 
 
+@rule(
+    op.CpuoptElementwise(
+        op.CpuoptPoolGrad(gradient, shape, x, reduction="Max").named("y"),
+        x,
+        program=("ReluGrad:0 0 1",),
+        results=(2,),
+        reductions=(),
+    )
+)
+def relu_of_pool_gradient(b: Builder, y: Value, **inputs: Value) -> Value:
+    return b.like(y.node, y.node.inputs, b.shape, after_relu=True)
+
+
 LOWER = [pool, average_pool_gradient, max_pool_gradient]
-FOLD = [pool_of_pad]
+FOLD = [pool_of_pad, relu_of_pool_gradient]

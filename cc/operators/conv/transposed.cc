@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "cc/base/cpu.h"
 #include "cc/operators/registry.h"
 
 namespace cpuopt {
@@ -36,6 +37,7 @@ class Phases : public Core {
 
   // Phases that `preferred` does not apply to take their cheapest algorithm.
   Phases(std::vector<Phase> phases, const std::string& preferred) {
+    ShareImages(phases);
     PadOnce(phases);
     allows_residual_in_place = true;
     for (const Phase& phase : phases) {
@@ -44,12 +46,24 @@ class Phases : public Core {
         candidate.cycles = candidate.algorithm == preferred ? -1 : candidate.cycles;
       const Core& core = *cores_.emplace_back(Choose(candidates), phase.output_start).first;
       allows_residual_in_place &= core.allows_residual_in_place;
-      scratch_bytes = std::max<int64_t>(scratch_bytes, core.scratch_bytes + padded_floats_ * sizeof(float));
+      scratch_bytes = std::max<int64_t>(
+          scratch_bytes, (core.scratch_bytes + padded_floats_ * sizeof(float)) * sharing_threads_);
       table_bytes += core.table_bytes + sizeof(Convolution);
     }
   }
 
   void Run(const Call& call, const simd::Epilogue& epilogue, float* out) const override {
+    if (!shared_images_) return RunPhases(call, epilogue, out);
+    const Threads alone;
+    call.threads.For(shared_images_, [&](int64_t image, int) {
+      const void* const inputs[] = {call.In(0) + image * input_step_, call.inputs[1]};
+      RunPhases({inputs, {}, alone, call.weights}, epilogue.At(image * output_step_, 0),
+                out + image * output_step_);
+    });
+  }
+
+ private:
+  void RunPhases(const Call& call, const simd::Epilogue& epilogue, float* out) const {
     const Scratch<float> padded(padded_floats_);
     if (padded_floats_) image_.Copy(call, padding_, 1, padded.get());
     const void* const inputs[] = {padded_floats_ ? padded.get() : call.inputs[0], call.inputs[1]};
@@ -57,7 +71,21 @@ class Phases : public Core {
       core->Run({inputs, {}, call.threads, call.weights}, epilogue.At(start, 0), out + start);
   }
 
- private:
+  // Each phase sweeps the whole input and output. Of many large images, a thread takes one through them all.
+  void ShareImages(std::vector<Phase>& phases) {
+    if (phases.size() < 2) return;
+    const Convolution first = phases[0].conv;
+    const int64_t batch = first.image.batch(), size = first.output_steps[0];
+    const bool even = RoundUp(batch, first.threads) * 8 <= batch * 9;
+    const bool small_filter =
+        8 * first.window.taps() * first.group_in() * first.out_channels * int64_t(phases.size()) <= size;
+    if (!even || !small_filter || batch * size * int64_t{sizeof(float)} <= 2 * first.threads * L2CacheBytes())
+      return;
+    shared_images_ = batch, sharing_threads_ = first.threads;
+    input_step_ = Product(first.image.shape) / batch, output_step_ = size;
+    for (Phase& phase : phases) phase.conv.image.shape[0] = phase.conv.threads = 1;
+  }
+
   // Lets all the phases read one copy, with the most padding that any of them needs.
   void PadOnce(std::vector<Phase>& phases) {
     if (std::none_of(phases.begin(), phases.end(),
@@ -81,7 +109,7 @@ class Phases : public Core {
 
   Image image_;
   Window padding_;
-  int64_t padded_floats_ = 0;
+  int64_t padded_floats_ = 0, shared_images_ = 0, sharing_threads_ = 1, input_step_, output_step_;
   std::vector<std::pair<std::unique_ptr<Core>, int64_t>> cores_;
 };
 

@@ -92,6 +92,20 @@ class Winograd : public Core {
     return {start + first, start + std::min(channels, first + Blocking::kRun)};
   }
 
+  const float* RunStart(const Call& call, int64_t panel, int64_t run) const {
+    return conv_.Weights(call) + DepthOf(run).begin % conv_.image.channels() * conv_.filter.in_step +
+           panel * blocking_.width * conv_.filter.out_step;
+  }
+
+  simd::Upcoming TapOfRun(const Call& call, int64_t panel, int64_t run, int64_t tap) const {
+    const Range depth = DepthOf(run);
+    const std::optional<int64_t>& offset = tap_offsets_[depth.begin / conv_.image.channels()][tap];
+    if (!offset || panel == blocking_.panels) return {};
+    const float* start = RunStart(call, panel, run) + *offset;
+    if (conv_.filter.out_step == 1) return {start, depth.size(), conv_.filter.in_step, blocking_.width};
+    return {start, blocking_.width, conv_.filter.out_step, depth.size()};
+  }
+
   // Copies a run as [tap, channel, width].
   void GatherRun(const Call& call, int64_t panel, int64_t run, float* to) const {
     const Blocking& b = blocking_;
@@ -99,8 +113,7 @@ class Winograd : public Core {
     const int64_t channels = conv_.image.channels(),
                   columns = std::min(b.width, conv_.out_channels - panel * b.width);
     const Convolution::Filter& filter = conv_.filter;
-    const float* from =
-        conv_.Weights(call) + depth.begin % channels * filter.in_step + panel * b.width * filter.out_step;
+    const float* from = RunStart(call, panel, run);
     for (const std::optional<int64_t>& offset : tap_offsets_[depth.begin / channels]) {
       if (!offset || columns < b.width) std::fill_n(to, b.run_floats(), 0.0f);
       if (offset)
@@ -133,40 +146,50 @@ class Winograd : public Core {
   }
 
   void MultiplyPanel(const Call& call, const float* packed, int64_t panel, int64_t tiles, int64_t columns,
-                     float* inputs) const {
+                     float* inputs, simd::Upcoming next_input, simd::Upcoming output) const {
     const Blocking& b = blocking_;
     float* products = inputs + b.points * b.input_step;
+    simd::Gemm gemm{.a_rows = input_rows_.data(),
+                    .segments = 1,
+                    .a_step = 1,
+                    .b_step = b.width,
+                    .c_rows = product_rows_.data(),
+                    .rows = tiles,
+                    .columns = RoundUp(columns, simd::FloatLanes())};
     auto multiply = [&](int64_t point, Range depth, const float* weights, const float* next) {
-      simd::Multiply({inputs + point * b.input_step,
-                      input_rows_.data(),
-                      &depth.begin,
-                      1,
-                      depth.size(),
-                      1,
-                      weights,
-                      b.width,
-                      products + point * b.product_step,
-                      product_rows_.data(),
-                      tiles,
-                      RoundUp(columns, simd::FloatLanes()),
-                      depth.begin > 0,
-                      {},
-                      next});
+      gemm.a = inputs + point * b.input_step, gemm.a_segments = &depth.begin, gemm.depth = depth.size();
+      gemm.b = weights, gemm.next_b = next;
+      gemm.c = products + point * b.product_step, gemm.accumulate = depth.begin > 0;
+      simd::Multiply(gemm);
+    };
+    const bool inputs_stay = b.points * b.input_step * int64_t{sizeof(float)} <= L2CacheBytes() * 3 / 4;
+    auto next_point = [&](int64_t point, Range depth) {
+      return inputs_stay ? simd::Upcoming()
+                         : simd::Upcoming(inputs + (point + 1) % b.points * b.input_step + depth.begin, tiles,
+                                          b.row_step, depth.size());
     };
     for (int64_t point = 0; point < b.points && !b.transforms_late; ++point) {
       const float* weights = packed + (panel * b.points + point) * b.depth * b.width;
+      gemm.upcoming[0] = inputs_stay ? next_input.Part(b.points, point) : next_point(point, {0, b.depth});
+      gemm.upcoming[1] = output.Part(b.points, point);
       multiply(point, {0, b.depth}, weights, weights + b.depth * b.width);
     }
     float *transformed = products + b.points * (b.product_step + b.width),
           *gathered = transformed + b.points * b.run_step();
     for (int64_t run = 0; run < b.runs && b.transforms_late; ++run) {
-      const int64_t floats = b.taps * b.run_floats();
+      const int64_t floats = b.taps * b.run_floats(), next = run + 1, shares = b.points / b.taps;
       const float* taps = packed ? packed + (panel * b.runs + run) * floats : gathered;
       if (!packed) GatherRun(call, panel, run, gathered);
       const Range depth = DepthOf(run);
       simd::WinogradFilter(tiling_.tile(), taps, b.run_floats(), depth.size() * b.width, transformed,
                            b.run_step());
+      simd::Upcoming tap;
       for (int64_t point = 0; point < b.points; ++point) {
+        if (!packed && point % shares == 0) {
+          tap = point / shares < b.taps ? TapOfRun(call, panel + next / b.runs, next % b.runs, point / shares)
+                                        : simd::Upcoming();
+        }
+        gemm.upcoming[0] = next_point(point, depth), gemm.upcoming[1] = tap.Part(shares, point % shares);
         multiply(point, depth, transformed + point * b.run_step(),
                  packed ? taps + floats + point * floats / b.points : nullptr);
       }
@@ -180,6 +203,8 @@ class Winograd : public Core {
     const Scratch<float> scratch(b.floats_per_worker(), call.threads.count());
     absl::FixedArray<int64_t> transformed(call.threads.count(), -1);
     std::atomic<bool> finite = true;
+    const bool streams =
+        conv_.pixels() * conv_.out_channels * int64_t{sizeof(float)} > L2CacheBytes() * conv_.threads;
     call.threads.For(b.blocks * b.groups, [&](int64_t task, int worker) {
       const int64_t block = task / b.groups;
       const Range tiles = Piece(tiling_.tiles(), b.blocks, block, b.grain),
@@ -190,9 +215,13 @@ class Winograd : public Core {
           tiling_.TransformInput(call, tiles.begin + i, inputs + i * b.row_step, b.input_step);
         transformed[worker] = block;
       }
+      const Range next = Piece(tiling_.tiles(), b.blocks, std::min(block + 1, b.blocks), b.grain);
+      const simd::Upcoming next_input = streams ? tiling_.InputOf(call, next) : simd::Upcoming();
+      const simd::Upcoming output = streams ? tiling_.OutputOf(out, tiles) : simd::Upcoming();
       for (int64_t panel = panels.begin; panel < panels.end && finite; ++panel) {
         const int64_t column = panel * b.width, columns = std::min(b.width, conv_.out_channels - column);
-        MultiplyPanel(call, packed.get(), panel, tiles.size(), columns, inputs);
+        MultiplyPanel(call, packed.get(), panel, tiles.size(), columns, inputs,
+                      next_input.Part(b.panels, panel), output.Part(b.panels, panel));
         if (!Finish(tiles, inputs + b.points * b.input_step, columns, epilogue.At(column, column),
                     out + column))
           finite = false;

@@ -9,6 +9,9 @@ WinogradTiling::WinogradTiling(const Convolution& conv, simd::WinogradTile tile)
       window_(conv.window),
       output_steps_(conv.output_steps),
       tile_(tile),
+      out_channels_(conv.out_channels),
+      plain_(image_.dense() && conv.dense_output() && image_.shape.size() == 4 &&
+             Product(window_.Each(&WindowAxis::dilation)) == 1),
       tile_counts_{conv.image.batch()},
       zeros_(conv.image.channels()) {
   for (int i = 0; i < 3; ++i) {
@@ -75,6 +78,37 @@ void WinogradTiling::TransformInput(const Call& call, int64_t tile, float* point
       points += channels;
     }
   }
+}
+
+simd::Upcoming WinogradTiling::Covered(const float* data, Range tiles, bool input) const {
+  if (!plain_ || !data || tiles.size() <= 0) return {};
+  const auto first = Origin(tiles.begin), last = Origin(tiles.end - 1);
+  int64_t size[3];
+  Range span[3];
+  for (int i = 1; i < 3; ++i) {
+    const WindowAxis& axis = window_[i];
+    const int64_t before = input ? axis.before : 0, reach = tile_.plane.outputs + (input ? axis.taps - 1 : 0);
+    size[i] = input ? axis.input : axis.output;
+    span[i] = {std::clamp<int64_t>(first[i + 1] - before, 0, size[i]),
+               std::clamp<int64_t>(last[i + 1] - before + reach, 0, size[i])};
+  }
+  const Range rows{first[0] * size[1] + span[1].begin, last[0] * size[1] + span[1].end};
+  if (first[0] != last[0] || first[2] != last[2]) {
+    // The end of one row of tiles and the start of the next are not worth both whole rows.
+    if (rows.size() * size[2] > 4 * tiles.size() * tile_.outputs()) return {};
+    span[2] = {0, size[2]};
+  }
+  const int64_t channels = input ? image_.channels() : out_channels_;
+  return {data + (rows.begin * size[2] + span[2].begin) * channels, rows.size(), size[2] * channels,
+          span[2].size() * channels};
+}
+
+simd::Upcoming WinogradTiling::InputOf(const Call& call, Range tiles) const {
+  return Covered(call.In(0), tiles, true);
+}
+
+simd::Upcoming WinogradTiling::OutputOf(const float* output, Range tiles) const {
+  return Covered(output, tiles, false);
 }
 
 int WinogradTiling::ListOutputs(int64_t tile, int64_t position_step, int64_t* positions,

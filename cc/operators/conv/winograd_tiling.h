@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cc/operators/conv/convolution.h"
+#include "cc/simd/upcoming.h"
 #include "cc/simd/winograd.h"
 
 namespace cpuopt {
@@ -35,11 +36,17 @@ class WinogradTiling {
   // offsets in the output. Returns how many.
   int ListOutputs(int64_t tile, int64_t position_step, int64_t* positions, int64_t* offsets) const;
 
+  // What some tiles of a dense 2D image read, and their part of the output or its gradient; otherwise
+  // nothing.
+  simd::Upcoming InputOf(const Call& call, Range tiles) const;
+  simd::Upcoming OutputOf(const float* output, Range tiles) const;
+
   // Where each of a piece's taps lies in the filter; nowhere if the piece sticks out of it.
   std::vector<std::optional<int64_t>> TapOffsets(int64_t piece, DimSpan tap_steps) const;
 
  private:
   simd::WinogradAxis Along(int axis) const { return axis ? tile_.plane : tile_.depth; }
+  simd::Upcoming Covered(const float* data, Range tiles, bool input) const;
   // The image and the first output along each axis.
   std::array<int64_t, 4> Origin(int64_t tile) const;
 
@@ -47,6 +54,8 @@ class WinogradTiling {
   Window window_;
   Dims output_steps_;
   simd::WinogradTile tile_;
+  int64_t out_channels_;
+  bool plain_;
   Dims tile_counts_, piece_counts_;
   std::vector<float> zeros_;
 };

@@ -20,8 +20,12 @@ bool HasBodies(const tf::Node& node) { return node.IsIfNode() || node.IsWhileNod
 bool IsKerasConvolution(const tf::Node& node) {
   if (!node.IsPartitionedCall() || !node.num_outputs() || node.output_type(0) != tf::DT_FLOAT) return false;
   const std::string& name = node.attrs().Find("f")->func().name();
-  return absl::StartsWith(name, "__inference__conv_xla_") ||
-         absl::StartsWith(name, "__inference__jit_compiled_convolution_op_");
+  for (const char* pass : {"__inference_", "__forward_", "__inference___backward_"}) {
+    for (const char* function : {"_conv_xla_", "_jit_compiled_convolution_op_"}) {
+      if (absl::StartsWith(name, absl::StrCat(pass, function))) return true;
+    }
+  }
+  return false;
 }
 
 bool IsStockConvolution(const tf::Node* node) { return absl::StartsWith(node->type_string(), "Conv"); }

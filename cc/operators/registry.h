@@ -11,8 +11,9 @@ inline constexpr int kFormatVersion = 1;
 using Planner = Candidates<Plan>(const Problem&);
 
 Planner PlanAssemble, PlanAttention, PlanChain, PlanConv, PlanConvFilterGradient, PlanGather,
-    PlanConvTranspose, PlanEinsum, PlanElementwise, PlanEpilogue, PlanGroupNorm, PlanLayerNorm, PlanMatMul,
-    PlanPool, PlanPoolGradient, PlanProjections, PlanReduce, PlanSoftmax, PlanTranspose;
+    PlanConvTranspose, PlanCrossEntropy, PlanEinsum, PlanElementwise, PlanEpilogue, PlanGroupNorm,
+    PlanLayerNorm, PlanMatMul, PlanPool, PlanPoolGradient, PlanProjections, PlanReduce, PlanSoftmax,
+    PlanTranspose;
 
 struct Operator {
   const char* op;
@@ -26,6 +27,7 @@ inline constexpr Operator kOperators[] = {
     {"CpuoptAttention", PlanAttention},
     {"CpuoptChain", PlanChain},
     {"CpuoptConvFilterGrad", PlanConvFilterGradient, 1},
+    {"CpuoptCrossEntropy", PlanCrossEntropy},
     {"CpuoptEinsum", PlanEinsum},
     {"CpuoptElementwise", PlanElementwise},
     {"CpuoptEpilogue", PlanEpilogue},

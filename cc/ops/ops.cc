@@ -121,6 +121,11 @@ CPUOPT_OP("CpuoptSoftmax")
     .Input("logits: float").Output("output: float")
     .SetShapeFn(tensorflow::shape_inference::UnchangedShape);
 
+CPUOPT_OP("CpuoptCrossEntropy")
+    .Input("logits: float").Input("labels: Tlabels").Output("loss: float").Output("gradient: float")
+    .Attr("Tlabels: {float, int32, int64}")
+    .SetShapeFn(CrossEntropyShape);
+
 CPUOPT_OP("CpuoptReduce")
     .Input("x: float").Output("output: float")
     .Attr("reduction: {'Sum', 'Mean', 'Max', 'Min'}").Attr("axes: list(int)").Attr("keep_dims: bool = false")

@@ -252,6 +252,14 @@ absl::Status SecondInputAsShape(InferenceContext* c) {
   return absl::OkStatus();
 }
 
+absl::Status CrossEntropyShape(InferenceContext* c) {
+  ShapeHandle logits;
+  TF_RETURN_IF_ERROR(c->WithRank(c->input(0), 2, &logits));
+  c->set_output(0, c->Vector(c->Dim(logits, 0)));
+  c->set_output(1, logits);
+  return absl::OkStatus();
+}
+
 absl::Status GatherShape(InferenceContext* c) {
   ShapeHandle shape;
   TF_RETURN_IF_ERROR(c->WithRankAtLeast(c->input(0), 1, &shape));

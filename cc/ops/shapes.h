@@ -7,8 +7,8 @@ namespace cpuopt {
 // Shape functions. They infer what is known before a call; the planners check the rest.
 using ShapeFunction = absl::Status(tensorflow::shape_inference::InferenceContext*);
 
-ShapeFunction AssembleShape, AttentionShape, ConvShape, ConvTransposeShape, EinsumShape, ElementwiseShape,
-    FirstInputShape, MatMulShape, PoolShape, GatherShape, SecondInputAsShape, ProjectionsShape, ReduceShape,
-    TransposeShape, VariableShape;
+ShapeFunction AssembleShape, AttentionShape, ConvShape, ConvTransposeShape, CrossEntropyShape, EinsumShape,
+    ElementwiseShape, FirstInputShape, MatMulShape, PoolShape, GatherShape, SecondInputAsShape,
+    ProjectionsShape, ReduceShape, TransposeShape, VariableShape;
 
 }  // namespace cpuopt

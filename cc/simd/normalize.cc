@@ -40,7 +40,8 @@ HWY_INLINE Vec SumOver(int64_t length, Term term) {
   return hn::SumOfLanes(Floats(), total);
 }
 
-void Softmax(const float* in, float* out, int64_t rows, int64_t length) {
+SoftmaxTerms Softmax(const float* in, float* out, int64_t rows, int64_t length) {
+  SoftmaxTerms terms{};
   const Vec lowest = Splat(-std::numeric_limits<float>::infinity());
   for (int64_t row = 0; row < rows; ++row, in += length, out += length) {
     Vec largest = lowest;
@@ -57,7 +58,19 @@ void Softmax(const float* in, float* out, int64_t rows, int64_t length) {
     const Vec scale = hn::Div(Splat(1), total);
     ForEachVector(length, [&](int64_t at, int64_t lanes)
                               HWY_ATTR { Store(hn::Mul(Load(out + at, lanes), scale), out + at, lanes); });
+    terms = {hn::GetLane(largest), hn::GetLane(total)};
   }
+  return terms;
+}
+
+float CrossEntropy(const float* logits, const float* labels, float* gradient, int64_t length) {
+  const SoftmaxTerms terms = Softmax(logits, gradient, 1, length);
+  const Vec largest = Splat(terms.largest), log_total = Splat(std::log(terms.total));
+  return hn::GetLane(SumOver(length, [&](int64_t at, int64_t lanes) HWY_ATTR {
+    const Vec label = Load(labels + at, lanes);
+    Store(hn::Sub(Load(gradient + at, lanes), label), gradient + at, lanes);
+    return hn::Mul(label, hn::Sub(log_total, hn::Sub(Load(logits + at, lanes), largest)));
+  }));
 }
 
 void NormalizeRows(const float* in, const float* addend, float* out, int64_t rows, int64_t length,
@@ -117,11 +130,16 @@ HWY_AFTER_NAMESPACE();
 namespace cpuopt::simd {
 
 HWY_EXPORT(Softmax);
+HWY_EXPORT(CrossEntropy);
 HWY_EXPORT(NormalizeRows);
 HWY_EXPORT(ColumnMoments);
 
-void Softmax(const float* in, float* out, int64_t rows, int64_t length) {
-  HWY_DYNAMIC_DISPATCH(Softmax)(in, out, rows, length);
+SoftmaxTerms Softmax(const float* in, float* out, int64_t rows, int64_t length) {
+  return HWY_DYNAMIC_DISPATCH(Softmax)(in, out, rows, length);
+}
+
+float CrossEntropy(const float* logits, const float* labels, float* gradient, int64_t length) {
+  return HWY_DYNAMIC_DISPATCH(CrossEntropy)(logits, labels, gradient, length);
 }
 
 void NormalizeRows(const float* in, const float* addend, float* out, int64_t rows, int64_t length,

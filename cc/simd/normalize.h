@@ -6,7 +6,14 @@ namespace cpuopt::simd {
 
 // In all of these `out` may be an input.
 
-void Softmax(const float* in, float* out, int64_t rows, int64_t length);
+// What the last row's elements were lowered by, and then divided by.
+struct SoftmaxTerms {
+  float largest, total;
+};
+SoftmaxTerms Softmax(const float* in, float* out, int64_t rows, int64_t length);
+
+// Returns the loss of one row. `gradient` must not be an input.
+float CrossEntropy(const float* logits, const float* labels, float* gradient, int64_t length);
 
 // Scales each row of in + addend (which may be null) to a mean square of one, after subtracting its mean
 // if `center`.

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from tests import reference
 from tests.ops.test_contractions import by_every_algorithm
-from tests.support import assert_close, normal
+from tests.support import assert_close, normal, stock
 from tf_cpuopt import native, ops
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -194,3 +194,19 @@ def test_a_convolution_reads_parts_and_repeats():
         assert_close(
             native.raw_ops.CpuoptFusedConv(images=[first, second], filter=w, args=[], **attrs), expected, 1e-4
         )
+
+
+@pytest.mark.parametrize(("batch", "size", "channels"), [(9, 33, 24), (40, 17, 130), (3, 4, 150)])
+def test_winograd_filter_gradient_of_few_and_many_tiles(batch, size, channels):
+    x, dy, shape = normal(batch, size, size, channels), normal(batch, size, size, 70), (3, 3, channels, 70)
+    actual = native.raw_ops.CpuoptConvFilterGrad(
+        image=x, filter_shape=shape, gradient=dy, strides=[1] * 4, padding="SAME", algorithm="winograd_4x4"
+    )
+    assert_close(actual, reference.conv_filter_gradient(x, shape, dy, padding="SAME"), 1e-4)
+
+
+def test_transposed_convolution_of_many_large_images():
+    x, w, residual = normal(16, 50, 51, 8), normal(3, 3, 9, 8), normal(16, 100, 102, 9)
+    with stock():
+        expected = tf.nn.conv2d_transpose(np.float64(x), np.float64(w), residual.shape, 2) + residual
+    assert_close(ops.fused_conv_transpose(x, w, residual.shape, strides=2, residual=residual), expected)

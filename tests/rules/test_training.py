@@ -126,3 +126,70 @@ def test_dropout_draws_tensorflows_own_numbers():
     with stock():
         expected = traced(function, x)(x)
     assert check(function, x, reference=lambda _: expected, unknown=[0]).fired["elementwise"]
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (0, 5), (33, 10), (7, 3001)])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_cross_entropy(shape, sparse):
+    def function(logits, labels):
+        op = (
+            tf.nn.sparse_softmax_cross_entropy_with_logits
+            if sparse
+            else tf.nn.softmax_cross_entropy_with_logits
+        )
+        loss = op(labels, logits)
+        return loss, tf.gradients(loss, logits)[0]
+
+    logits = normal(*shape) * 30 + 1000
+    logits[1:2, -1] = np.nan
+    labels = np.arange(shape[0]) % shape[1] if sparse else abs(normal(*shape))
+    assert check(function, logits, labels).fired["cross_entropy"]
+
+
+def test_a_label_out_of_range_is_an_error():
+    inputs = np.int32([0, 3]), normal(2, 3)
+    with watching() as rewrites, pytest.raises(tf.errors.InvalidArgumentError, match="label value of 3"):
+        traced(tf.nn.sparse_softmax_cross_entropy_with_logits, *inputs)(*inputs)
+    assert rewrites.fired["cross_entropy"]
+
+
+@pytest.mark.parametrize("activation", [tf.nn.relu, tf.nn.relu6])
+@pytest.mark.parametrize("size", [2, 3])
+def test_a_relu_between_a_scale_and_a_pool(activation, size):
+    def function(x, scale):
+        y = tf.nn.max_pool(activation(x * scale + 1), size, 2, "SAME")
+        return y, tf.gradients(tf.sin(y), [x, scale])
+
+    assert check(function, normal(3, 9, 10, 19) * 3, normal(19)).fired["mask_from_input"]
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_a_relu_before_a_pool(size):
+    def function(x):
+        return tf.gradients(tf.cos(tf.nn.max_pool(tf.nn.relu(x), size, 2, "VALID") + 1), x)[0]
+
+    assert check(function, normal(3, 9, 10, 19) - 1).fired["relu_of_pool_gradient"]
+
+
+@both
+@pytest.mark.parametrize("options", [{"groups": 4}, {"data_format": "channels_first"}], ids=str)
+def test_convolutions_that_keras_hands_to_xla(library, options):
+    layer, x = library.layers.Conv2D(8, 3, use_bias=False, **options), normal(2, 8, 8, 8)
+    layer.build(x.shape)
+
+    def gradients(convolve, x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            loss = tf.nn.l2_loss(convolve(x))
+        return tape.gradient(loss, [x, layer.kernel])
+
+    def spelled_out(x):
+        if "data_format" in options:
+            return tf.nn.conv2d(tf.transpose(x, [0, 2, 3, 1]), layer.kernel, 1, "VALID")
+        parts = zip(tf.split(x, 4, 3), tf.split(layer.kernel, 4, 3), strict=True)
+        return tf.concat([tf.nn.conv2d(*part, 1, "VALID") for part in parts], 3)
+
+    with stock():
+        expected = traced(lambda x: gradients(spelled_out, x), x)(x)
+    rewrites = check(lambda x: gradients(layer, x), x, reference=lambda _: expected)
+    assert rewrites.ops["CpuoptConvFilterGrad"] == rewrites.ops["CpuoptFusedConvTranspose"] == 1

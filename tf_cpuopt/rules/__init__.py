@@ -15,6 +15,7 @@ from tf_cpuopt.rules import (
     gather,
     image,
     layout,
+    losses,
     matmul,
     measurements,
     norm,
@@ -59,6 +60,7 @@ PHASES: list[Sweep | Pass] = [
     backward.implied_controls,
     measurements.shapes_from_inputs,
     Sweep([*simplify.RULES, *_LOWER]),
+    losses.cross_entropy,
     Sweep(_RECOGNIZE, consumers_first=True),
     training_batch_norm.training_batch_norm,
     Sweep([*simplify.RULES, *_FOLD]),
@@ -74,5 +76,5 @@ PHASES: list[Sweep | Pass] = [
 # A graph with none of these ops never reaches Python.
 WORTH_A_LOOK = sorted(
     {op for rule in [*_LOWER, *_RECOGNIZE] for op in rule.pattern.root_ops()} - {"Reshape"}
-    | {*program.OPERATIONS, *epilogue.FUSED}
+    | {*program.OPERATIONS, *epilogue.FUSED, *losses.OPS}
 )

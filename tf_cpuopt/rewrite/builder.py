@@ -145,6 +145,18 @@ def bypass(graph: Graph, node: Node) -> bool:
     return bool(graph.prune([node]))
 
 
+def retire(graph: Graph, node: Node, heir: Node) -> None:
+    """Removes a node whose work `heir` does, and whose outputs nothing reads any more."""
+    if not node.is_pure:
+        # A function knows the nodes that it must run by their names.
+        marker = Builder(graph, node).node("NoOp", [], [])
+        marker.name = node.name
+        graph.add(marker)
+        graph.add_controls(marker, [heir])
+    graph.move_followers(node, heir)
+    graph.remove(node)
+
+
 def permuted(shape: Shape | None, perm: Sequence[int]) -> Shape | None:
     return tuple(shape[axis] for axis in perm) if shape is not None and len(shape) == len(perm) else None
 

@@ -6,7 +6,7 @@ import heapq
 
 from tf_cpuopt.graph.ir import FLOAT, Graph, Node, Value
 from tf_cpuopt.graph.sizes import Shape, static
-from tf_cpuopt.rewrite.builder import Builder
+from tf_cpuopt.rewrite.builder import Builder, retire
 from tf_cpuopt.rules.program import Program, is_elementwise, outside_inputs
 
 ASSIGNMENTS = {"AssignVariableOp": None, "AssignAddVariableOp": "Add", "AssignSubVariableOp": "Sub"}
@@ -87,14 +87,7 @@ def _join(graph: Graph, step: list[Node]) -> None:
     graph.add(update)
     graph.add_controls(update, [control for node in step for control in node.controls if control not in step])
     for node in reversed(step):
-        # A function knows the nodes that it must run by their names.
-        if node in accesses or node.followers:
-            marker = b.node("NoOp", [], [])
-            marker.name = node.name
-            graph.add(marker)
-            graph.add_controls(marker, [update])
-            graph.move_followers(node, marker)
-        graph.remove(node)
+        retire(graph, node, update)
     graph.fired["updates"] += 1
 
 

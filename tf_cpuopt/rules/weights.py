@@ -42,7 +42,6 @@ def _is_only_read(handle: Value) -> bool:
 
 def constant_weights(graph: Graph) -> None:
     is_only_read = functools.cache(_is_only_read)
-    reads: set[Node] = set()
     folded: set[Node] = set()  # what Grappler will turn into constants
 
     def is_constant(value: Value) -> bool:
@@ -69,12 +68,13 @@ def constant_weights(graph: Graph) -> None:
         constant = tuple(
             index for index, value in enumerate(node.inputs) if index in given or is_constant(value)
         )
-        reads.update(_source(node.inputs[index]).node for index in constant)
         if node.source is None:
             node.attrs["constant_inputs"] = constant
         elif constant != node.attrs["constant_inputs"] and len(node.outputs) == 1:
             b = Builder(graph, node)
             b.commit({node.output: b.like(node, node.inputs, b.shape, constant_inputs=constant)})
+    # Unlike the stock read, ours is never handed to another thread, which would compete with the kernels'.
+    reads = {_source(value).node for node in graph.nodes if node.is_ours for value in node.inputs}
     for read in (
         node
         for node in reads

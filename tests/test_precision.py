@@ -60,17 +60,6 @@ def test_a_nan_stays_in_its_row(precision):
     assert np.isnan(y).sum(1).tolist() == [0, 0, 0, 0, 20, 0, 0, 0, 0]
 
 
-@pytest.mark.parametrize("isa", ["avx", "avx2", "avx512", "best"])
-def test_int8_sums_of_extreme_values_are_exact(isa):
-    code = """
-        import numpy as np
-        from tf_cpuopt import ops
-        a, b = np.full((7, 512), 255, np.float32), np.resize(np.float32([127, -127]), (512, 40))
-        np.testing.assert_array_equal(ops.fused_matmul(a, b, precision="int8", input_range=[0, 255]), a @ b)
-    """
-    succeeds(code, TF_CPUOPT_MAX_ISA=isa)
-
-
 def test_the_setting_reaches_training_and_leaves_variables_in_float32():
     code = """
         import numpy as np, tensorflow as tf

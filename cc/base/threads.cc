@@ -1,5 +1,7 @@
 #include "cc/base/threads.h"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -34,6 +36,16 @@ class Backoff {
  private:
   int spins_ = 0;
 };
+
+// Linux often wakes a thread on its waker's core, expecting the waker to sleep, and takes milliseconds to
+// move it to an idle one.
+void MoveOff(int cpu) {
+  cpu_set_t allowed;
+  if (sched_getcpu() != cpu || cpu < 0 || sched_getaffinity(0, sizeof allowed, &allowed)) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(cpu, &others);
+  if (!sched_setaffinity(0, sizeof others, &others)) sched_setaffinity(0, sizeof allowed, &allowed);
+}
 
 class SpinLock {
  public:
@@ -136,7 +148,8 @@ class Crew {
       wanted = std::max(0, std::min(seats_ - (helpers_ - working_), size_ - callers_ - helpers_));
       helpers_ += wanted;
     }
-    while (wanted--) pool.Schedule([this] { Help(); });
+    for (int i = 0; i < wanted; ++i) pool.Schedule([this, cpu = sched_getcpu()] { MoveOff(cpu), Help(); });
+    if (wanted) std::this_thread::yield();  // to one that was queued behind this thread
   }
 
   void CountSeats() {

@@ -4,6 +4,7 @@
 #include "cc/base/settings.h"
 #include "cc/onednn/primitive.h"
 #include "cc/simd/target.h"
+#include "tensorflow/core/framework/types.h"
 #include "tensorflow/core/platform/protobuf.h"
 
 namespace cpuopt {
@@ -39,6 +40,7 @@ Attributes AttributesOf(const tensorflow::NodeDef& node) {
     if (attr.has_b()) value.ints = {attr.b()};
     if (attr.has_f()) value.floats = {attr.f()};
     if (attr.has_s()) value.strings = {attr.s()};
+    if (attr.has_type()) value.strings = {tensorflow::DataTypeString(attr.type())};
     if (name != "stages") continue;
     for (const std::string& text : list.s()) {
       tensorflow::NodeDef stage;
@@ -62,6 +64,10 @@ DataType TypeOf(tensorflow::DataType type) {
       return DataType::kInt64;
     case tensorflow::DT_BOOL:
       return DataType::kBool;
+    case tensorflow::DT_INT8:
+      return DataType::kInt8;
+    case tensorflow::DT_UINT8:
+      return DataType::kUint8;
     default:
       throw InvalidArgument("Unsupported type ", tensorflow::DataType_Name(type));
   }

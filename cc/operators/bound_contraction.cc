@@ -39,9 +39,7 @@ class TiledContraction::Bound::Rows {
 };
 
 TiledContraction::Bound::Bound(const TiledContraction& plan, const Call& call, const Arrays& arrays)
-    : plan_(plan),
-      arrays_(arrays),
-      quantization_(call.quantization ? *call.quantization : plan.shape_.quantization) {
+    : plan_(plan), arrays_(arrays) {
   if (!plan.tasks_) return;
   spare_ = Scratch<float>(plan.spare_size_, plan.threads_);
   const int64_t skipped = arrays.b - static_cast<const float*>(arrays.b_input);
@@ -108,7 +106,8 @@ void TiledContraction::Bound::PackB(int64_t batch, int64_t panel, const Chunk& c
     }
   }
   if (arithmetic)
-    arithmetic->recode_columns(spare_.get(worker), chunk.size(), columns, p.width_, quantization_, to);
+    arithmetic->recode_columns(spare_.get(worker), chunk.size(), columns, p.width_, p.shape_.quantization,
+                               to);
 }
 
 float* TiledContraction::Bound::SharedBlock(int64_t batch, int64_t block, int64_t chunk) const {
@@ -139,7 +138,7 @@ void TiledContraction::Bound::PackA(const Rows& rows, const Chunk& chunk, float*
   rows.Locate(p, chunk, g);
   if (p.block_step_ == 1) {
     const int64_t row_step = p.block_size_ / p.block_rows_.size();
-    return arithmetic->recode_rows(g, quantization_, spare_.get(worker), block + first_row * row_step,
+    return arithmetic->recode_rows(g, p.shape_.quantization, spare_.get(worker), block + first_row * row_step,
                                    row_step);
   }
   float* to = arithmetic ? spare_.get(worker) : block;
@@ -151,7 +150,8 @@ void TiledContraction::Bound::PackA(const Rows& rows, const Chunk& chunk, float*
     }
   }
   if (arithmetic) {
-    arithmetic->recode_columns(spare_.get(worker), chunk.size(), g.rows, p.block_step_, quantization_, block);
+    arithmetic->recode_columns(spare_.get(worker), chunk.size(), g.rows, p.block_step_, p.shape_.quantization,
+                               block);
   }
 }
 

@@ -12,6 +12,7 @@ Precision Precision::Of(const Attributes& attributes) {
                       : name == "bf16"       ? kBf16
                       : name == "allow_bf16" ? kAllowBf16
                                              : kFp32};
+  precision.quantization.whole_weights = attributes.Has("whole_weights");
   const std::vector<float>& range = attributes.Floats("input_range");
   if (range.empty()) return precision;
   Require(range.size() == 2 && range[0] <= 0 && range[1] >= 0 && std::isnormal((range[1] - range[0]) / 255),

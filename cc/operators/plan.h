@@ -10,7 +10,6 @@
 #include "cc/base/memory.h"
 #include "cc/base/threads.h"
 #include "cc/operators/problem.h"
-#include "cc/simd/arithmetic.h"
 
 namespace cpuopt {
 
@@ -36,7 +35,6 @@ struct Call {
   const Threads& threads;
   Weights& weights;
   const Partials* partials = nullptr;
-  const simd::Quantization* quantization = nullptr;  // of inputs that came as integers
 
   const float* In(int index) const { return static_cast<const float*>(inputs[index]); }
   float* Out(int index = 0) const { return static_cast<float*>(outputs[index]); }

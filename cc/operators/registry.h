@@ -12,8 +12,8 @@ using Planner = Candidates<Plan>(const Problem&);
 
 Planner PlanAssemble, PlanAttention, PlanChain, PlanConv, PlanConvFilterGradient, PlanGather,
     PlanConvTranspose, PlanCrossEntropy, PlanEinsum, PlanElementwise, PlanEpilogue, PlanGroupNorm,
-    PlanLayerNorm, PlanMatMul, PlanPool, PlanPoolGradient, PlanProjections, PlanReduce, PlanSoftmax,
-    PlanTranspose;
+    PlanLayerNorm, PlanMatMul, PlanPool, PlanPoolGradient, PlanProjections, PlanQuantizedConv,
+    PlanQuantizedMatMul, PlanReduce, PlanSoftmax, PlanTranspose;
 
 struct Operator {
   const char* op;
@@ -40,6 +40,8 @@ inline constexpr Operator kOperators[] = {
     {"CpuoptPool", PlanPool},
     {"CpuoptPoolGrad", PlanPoolGradient, 1},
     {"CpuoptProjections", PlanProjections},
+    {"CpuoptQuantizedConv", PlanQuantizedConv},
+    {"CpuoptQuantizedMatMul", PlanQuantizedMatMul},
     {"CpuoptReduce", PlanReduce},
     {"CpuoptSoftmax", PlanSoftmax},
     {"CpuoptTranspose", PlanTranspose},

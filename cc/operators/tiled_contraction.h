@@ -102,7 +102,6 @@ class TiledContraction::Bound {
 
   const TiledContraction& plan_;
   Arrays arrays_;
-  simd::Quantization quantization_;
   Scratch<float> spare_, panel_, blocks_, partial_sums_;
   Derived packed_;
 };

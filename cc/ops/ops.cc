@@ -14,13 +14,23 @@ namespace cpuopt {
       .Attr("format_version: int = 1")
 
 // The last inputs, and the attributes, of an op that ends in an epilogue.
-#define WITH_EPILOGUE()                     \
+#define WITH_STEPS()                        \
   Input("args: num_args * float")           \
-      .Output("output: float")              \
       .Attr("num_args: int >= 0")           \
       .Attr("fused_ops: list(string) = []") \
       .Attr("epsilon: float = 0.0001")      \
       .Attr("leakyrelu_alpha: float = 0.2")
+#define WITH_EPILOGUE() WITH_STEPS().Output("output: float")
+
+// The epilogue starts from the sums of (input - input_zero_point) * weight.
+#define WITH_QUANTIZED_EPILOGUE()         \
+  WITH_STEPS()                            \
+      .Output("output: Tout")             \
+      .Attr("Tin: {int8, uint8}")         \
+      .Attr("Tout: {float, int8, uint8}") \
+      .Attr("input_zero_point: int = 0")  \
+      .Attr("output_scale: float = 1")    \
+      .Attr("output_zero_point: int = 0")
 
 #define WITH_WINDOW()                                 \
   Attr("strides: list(int)")                          \
@@ -73,6 +83,16 @@ CPUOPT_OP("CpuoptConvFilterGrad")
     .Input("image: float").Input("filter_shape: Tshape").Input("gradient: float").Output("output: float")
     .WITH_WINDOW().Attr("depthwise: bool = false").Attr("Tshape: {int32, int64} = DT_INT32")
     .WITH_PRECISION().SetShapeFn(SecondInputAsShape);
+
+CPUOPT_OP("CpuoptQuantizedMatMul")
+    .Input("a: Tin").Input("b: int8").WITH_QUANTIZED_EPILOGUE()
+    .Attr("transpose_b: bool = false")
+    .SetShapeFn(MatMulShape);
+
+CPUOPT_OP("CpuoptQuantizedConv")
+    .Input("images: parts * Tin").Input("filter: int8").WITH_QUANTIZED_EPILOGUE()
+    .Attr("parts: int >= 1").Attr("repeats: list(int) = []").WITH_WINDOW().Attr("depthwise: bool = false")
+    .SetShapeFn(ConvShape);
 
 CPUOPT_OP("CpuoptChain")
     .Input("inputs: count * float").Output("outputs: results * float")

@@ -12,6 +12,7 @@
   X(Neg, 1, hn::Neg(a))                                                         \
   X(Square, 1, hn::Mul(a, a))                                                   \
   X(Sqrt, 1, hn::Sqrt(a))                                                       \
+  X(Round, 1, hn::Round(a))                                                     \
   X(Relu, 1, AtLeast(a, Splat(0)))                                              \
   X(Relu6, 1, AtMost(AtLeast(a, Splat(0)), Splat(6)))                           \
   X(Add, 2, hn::Add(a, b))                                                      \

@@ -9,11 +9,8 @@ namespace cpuopt::simd {
 struct Quantization {
   float step = 0;  // zero gives each row the range of its own values
   int zero_point = 0;
-  // B holds whole numbers from -128 to 127, which stand for their distance from `weight_zero_point`.
-  // Otherwise each column is scaled to fill that range.
-  bool whole_weights = false;
-  int weight_zero_point = 0;
-  bool whole_results = false;  // C gets the int32 sums, and there is no epilogue
+  bool whole_weights =
+      false;  // B holds integers from -128 to 127; otherwise each column is scaled to fill them
 };
 
 // A way to multiply that is faster than plain multiply-adds, once A and B have been recoded for it.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -99,6 +101,12 @@ template <class From, class To>
 To Cast(From a) {
   return std::is_same_v<To, Bool> ? To(a != 0) : To(a);
 }
+// Saturates, and makes a NaN the lowest value.
+template <class T>
+T Byte(float a) {
+  constexpr float kLow = std::numeric_limits<T>::min(), kHigh = std::numeric_limits<T>::max();
+  return int32_t(a > kLow ? std::min(a, kHigh) : kLow);
+}
 inline float Rsqrt(float a) { return 1 / std::sqrt(a); }
 inline float Reciprocal(float a) { return 1 / a; }
 inline float DivNoNan(float a, float b) { return b == 0 ? 0 : a / b; }
@@ -167,6 +175,13 @@ std::vector<Entry> AllLoops() {
                               CPUOPT_LOOP(LogicalOr), CPUOPT_LOOP(LogicalNot),  CPUOPT_LOOP(DivNoNan),
                               CPUOPT_LOOP(EluGrad),   CPUOPT_LOOP(SigmoidGrad), CPUOPT_LOOP(TanhGrad),
                               CPUOPT_LOOP(SqrtGrad),  CPUOPT_LOOP(RsqrtGrad),   CPUOPT_LOOP(ReciprocalGrad)};
+  // Their C++ types do not say which they are.
+  for (auto [type, from, to] :
+       {std::tuple(DataType::kInt8, &Scalar<Cast<int8_t, float>>::Run, &Scalar<Byte<int8_t>>::Run),
+        {DataType::kUint8, &Scalar<Cast<uint8_t, float>>::Run, &Scalar<Byte<uint8_t>>::Run}}) {
+    table.push_back({"float32", {type}, {from, DataType::kFloat32, {}}});
+    table.push_back({InfoOf(type).name, {DataType::kFloat32}, {to, type, {}}});
+  }
   (AddLoopsOf<Types, Types...>(table), ...);
   return table;
 }

@@ -21,9 +21,8 @@ constexpr int kPerWord = kBytes ? 4 : 2, kBits = 32 / kPerWord;
 using Shorts = hn::Repartition<int16_t, Floats>;
 using Bytes = hn::Repartition<uint8_t, Floats>;
 
-// Sums start at A's offset (minus its zero point) times B's (its column's sum), plus A's start. A negative
-// scale asks for the sums themselves.
-enum Term { kScale, kOffset, kStart, kTerms };
+// Sums start at A's offset (minus its zero point) times B's (its column's sum).
+enum Term { kScale, kOffset, kTerms };
 
 HWY_INLINE IntVec AsInts(Vec words) { return hn::BitCast(Ints(), words); }
 
@@ -45,20 +44,15 @@ struct Kernel {
   template <size_t kVectors, size_t... I, class... V>
   static HWY_INLINE void Tile(const Gemm& g, int64_t row, Prefetcher ahead, std::index_sequence<I...> indices,
                               V...) {
-    auto of_row = [&](size_t i, Term term) HWY_ATTR { return AsInts(Splat(RowTerm(g, row + i, term))); };
     From<kVectors>(g, row, ahead, indices,
-                   hn::MulAdd(of_row(I / kVectors, kOffset), AsInts(ColumnTerms(g, I % kVectors, kOffset)),
-                              of_row(I / kVectors, kStart))...);
+                   hn::Mul(AsInts(Splat(RowTerm(g, row + I / kVectors, kOffset))),
+                           AsInts(ColumnTerms(g, I % kVectors, kOffset)))...);
   }
 
   template <size_t kVectors, size_t... I, class... V>
   static HWY_INLINE void From(const Gemm& g, int64_t row, Prefetcher ahead, std::index_sequence<I...> indices,
                               V... sums) {
     Accumulate<Product, kVectors>(g, row, ahead, indices, sums...);
-    if (HWY_UNLIKELY(RowTerm(g, row, kScale) < 0)) {
-      const auto tile = LayoutOf<kVectors>(g, row);
-      return (Store(hn::BitCast(Floats(), sums), g.c + tile.Offset(I), tile.Count(I)), ...);
-    }
     FinishScaled<kVectors>(g, row, indices, hn::ConvertTo(Floats(), sums)...);
   }
 };
@@ -99,12 +93,9 @@ void RecodeRows(const Gemm& source, const Quantization& quantization, float* spa
         Store(hn::BitCast(Floats(), hn::Max(shorts(k), hn::Zero(Shorts()))), out);
       }
     }
-    int32_t sum = 0;
-    for (int64_t k = 0; given.weight_zero_point && k < depth; ++k) sum += int32_t(x[k]);
     float* terms = to + row * to_step + CeilDiv(depth, kPerWord);
-    terms[kScale] = given.whole_results ? -1 : finite ? step : NAN;
+    terms[kScale] = finite ? step : NAN;
     terms[kOffset] = hwy::BitCastScalar<float>(-int32_t(hn::GetLane(shift)));
-    terms[kStart] = hwy::BitCastScalar<float>(-given.weight_zero_point * sum);
   });
 }
 

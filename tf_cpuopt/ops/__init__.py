@@ -18,6 +18,7 @@ from tf_cpuopt.ops.images import (
     max_pool,
 )
 from tf_cpuopt.ops.norms import batch_norm, fused_instance_norm, group_norm, layer_norm, rms_norm, softmax
+from tf_cpuopt.ops.quantized import quantized_conv2d, quantized_matmul
 from tf_cpuopt.ops.tensors import (
     add,
     divide,
@@ -72,6 +73,8 @@ __all__ = [
     "minimum",
     "multiply",
     "not_equal",
+    "quantized_conv2d",
+    "quantized_matmul",
     "reduce_max",
     "reduce_mean",
     "reduce_min",

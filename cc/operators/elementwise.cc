@@ -108,8 +108,13 @@ class Pass {
   void Run(const Call& call) const {
     const Scratch<char> workspace(worker_bytes(), call.threads.count());
     const Scratch<float> sums(tasks_ * sum_floats_);
-    call.threads.For(
-        tasks_, [&](int64_t task, int worker) { RunTask(call, task, workspace.get(worker), sums.get()); });
+    const int64_t share =
+        sum_floats_ && tasks_ % call.threads.count() == 0 ? tasks_ / call.threads.count() : 1;
+    call.threads.For(tasks_, [&](int64_t task, int worker) {
+      // A sum follows one pass over its tensor and precedes another. Going backward, it starts with what the
+      // first left in the cache, and leaves there what the second starts with.
+      RunTask(call, task + share - 1 - 2 * (task % share), workspace.get(worker), sums.get());
+    });
     for (size_t i = 0; i < results_.size(); ++i) {
       if (!results_[i].summed) continue;
       const int64_t size = results_[i].operand.size();

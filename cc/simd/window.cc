@@ -15,6 +15,15 @@ namespace cpuopt::simd::HWY_NAMESPACE {
 
 constexpr size_t kMostPixels = 8;
 
+// Fetches one vector of each pixel that the next row adds to the window of an output.
+HWY_INLINE void FetchAhead(const WindowRow& row, const float* const* pixels, int64_t c) {
+  const float* const* last = pixels + (row.tap_rows - 1) * row.pitch;
+  __builtin_prefetch(last[0] + row.ahead + c, 0, 2);
+  if (row.stride == 1 || row.tap_rows == 1 || row.taps == 1) return;
+  for (int64_t at : {int64_t{1}, -row.pitch, 1 - row.pitch})
+    __builtin_prefetch(last[at] + row.ahead + c, 0, 2);
+}
+
 // With the taps and the stride known, neighbouring outputs share their loads. Zero stands for unknown.
 template <int kTaps, int kStride, size_t... I, class... V>
 HWY_INLINE void DepthwiseInto(const WindowRow& row, const float* const* pixels, const float* filter,
@@ -39,6 +48,10 @@ HWY_INLINE void DepthwiseChannels(const WindowRow row, const float* const* pixel
                                   std::index_sequence<I...> indices) {
   int64_t c = 0;
   for (; c + Lanes() <= row.channels; c += Lanes()) {
+    if (row.ahead) {
+      (FetchAhead(row, pixels + I * row.stride, c), ...);
+      (__builtin_prefetch(out + offsets[I] + row.outputs * row.channels + c, 0, 2), ...);
+    }
     DepthwiseInto<kTaps, kStride>(row, pixels, filter, e, {offsets, c, Lanes()}, out, indices,
                                   ZeroFor<I>()...);
   }
@@ -126,6 +139,8 @@ HWY_INLINE void AddProducts(const WindowRow& row, const int64_t* taps, const flo
   const float* const* pixels = row.pixels;
   for (int64_t i = 0; i < row.outputs; ++i, pixels += row.stride) {
     const Vec g = Load(gradient + i * channels + c, lanes);
+    if (row.ahead)
+      FetchAhead(row, pixels, c), __builtin_prefetch(gradient + (row.outputs + i) * channels + c, 0, 2);
     ((sums = hn::MulAdd(Load(pixels[taps[I]] + c, lanes), g, sums)), ...);
   }
   (Store(hn::Add(sums, Load(filter + I * channels + c, lanes)), filter + I * channels + c, lanes), ...);
@@ -166,6 +181,9 @@ HWY_INLINE void ForEachWindow(const WindowRow& row, Body body) {
       const float* const* first = row.pixels + r * row.pitch + i * row.stride;
       for (int64_t t = 0; t < row.taps; ++t) count += (taps[count] = first[t * row.dilation]) != nullptr;
     }
+    for (int64_t t = std::max<int64_t>(0, count - row.stride * row.stride); row.ahead && t < count; ++t) {
+      for (int64_t c = 0; c < channels; c += 16) __builtin_prefetch(taps[t] + row.ahead + c, 0, 2);
+    }
     int64_t c = 0;
     for (; c + Lanes() <= channels; c += Lanes()) body(taps, count, i * channels + c, c, Lanes());
     if (c < channels) body(taps, count, i * channels + c, c, channels - c);
@@ -202,24 +220,27 @@ void AveragePoolGradient(const WindowRow& row, const float* gradient) {
 }
 
 void MaxPoolGradient(const WindowRow& row, int64_t to_input, bool after_relu, const float* gradient) {
-  ForEachWindow(row, [=](Taps taps, int64_t count, int64_t at, int64_t c, int64_t lanes) HWY_ATTR {
-    const Ints ints;
-    if (count == 0) return;
-    Vec largest = Load(taps[0] + to_input + c, lanes);
-    auto winner = hn::Zero(ints);
-    for (int32_t t = 1; t < count; ++t) {
-      const Vec x = Load(taps[t] + to_input + c, lanes);
-      const auto wins = hn::Gt(x, largest);
-      largest = hn::IfThenElse(wins, x, largest);
-      winner = hn::IfThenElse(hn::RebindMask(ints, wins), hn::Set(ints, t), winner);
-    }
-    Vec g = Load(gradient + at, lanes);
-    if (after_relu) g = hn::Mul(g, hn::IfThenElseZero(hn::Gt(largest, Splat(0)), Splat(1)));
-    for (int32_t t = 0; t < count; ++t) {
-      AddTo(taps[t] + c, hn::IfThenElseZero(hn::RebindMask(Floats(), hn::Eq(winner, hn::Set(ints, t))), g),
-            lanes);
-    }
-  });
+  ForEachWindow(
+      row, [=, ahead = row.ahead](Taps taps, int64_t count, int64_t at, int64_t c, int64_t lanes) HWY_ATTR {
+        const Ints ints;
+        if (count == 0) return;
+        Vec largest = Load(taps[0] + to_input + c, lanes);
+        __builtin_prefetch(taps[0] + to_input + ahead + c, 0, 2);
+        auto winner = hn::Zero(ints);
+        for (int32_t t = 1; t < count; ++t) {
+          const Vec x = Load(taps[t] + to_input + c, lanes);
+          __builtin_prefetch(taps[t] + to_input + ahead + c, 0, 2);
+          const auto wins = hn::Gt(x, largest);
+          largest = hn::IfThenElse(wins, x, largest);
+          winner = hn::IfThenElse(hn::RebindMask(ints, wins), hn::Set(ints, t), winner);
+        }
+        Vec g = Load(gradient + at, lanes);
+        if (after_relu) g = hn::Mul(g, hn::IfThenElseZero(hn::Gt(largest, Splat(0)), Splat(1)));
+        for (int32_t t = 0; t < count; ++t) {
+          AddTo(taps[t] + c,
+                hn::IfThenElseZero(hn::RebindMask(Floats(), hn::Eq(winner, hn::Set(ints, t))), g), lanes);
+        }
+      });
 }
 
 }  // namespace cpuopt::simd::HWY_NAMESPACE

@@ -12,6 +12,8 @@ struct WindowRow {
   const float* const* pixels;
   int64_t tap_rows, pitch, taps, stride, dilation;
   int64_t outputs, channels;
+  // From these inputs to those of the next row, if they should be fetched meanwhile; otherwise zero.
+  int64_t ahead;
 };
 
 // `filter` is [tap_rows, taps, channels]. Output i goes to `out + out_pixels[i]`.

@@ -30,12 +30,13 @@ class RandomGraph:
             (3, 3, SIZE, SIZE),
             (3, 3, SIZE, 1),
             (1, SIZE, 1, 1),
+            (),
             (1, SIZE, SIZE, SIZE),
         ]
         self.variables = [tf.Variable(np.float32(rng.standard_normal(s) / 4).astype(dtype)) for s in shapes]
 
     def steps(self, rng, other):
-        vector, matrix, taps, depthwise, plane, _ = self.variables
+        vector, matrix, taps, depthwise, plane, scalar, _ = self.variables
         axes = rng.choice([[3], [1, 2], [2, 3], [0, 1, 2], [1]])
         perm = rng.choice([[0, 3, 1, 2], [0, 2, 3, 1], [0, 2, 1, 3]])
         pads = [(0, 0), (1, 1), (2, 0), (0, 0)]
@@ -74,6 +75,12 @@ class RandomGraph:
             lambda x: tf.broadcast_to(tf.reduce_sum(x, axes, keepdims=True) / 9, tf.shape(other)),
             lambda x: tf.reshape(tf.reshape(x, [-1, SIZE]) * 2, tf.shape(other)),
             lambda x: tf.nn.batch_normalization(x, vector, vector * vector, vector, vector, 0.5),
+            lambda x: other + x[:, -1][:, None],
+            lambda x: other * (x @ matrix)[:, :, 2][:, :, None],
+            lambda x: tf.tile(
+                tf.nn.conv2d(x, tf.reshape(matrix, [1, 1, SIZE, SIZE]), 2, "SAME"), [1, 2, 2, 1]
+            ),
+            lambda x: x * tf.square(scalar) - scalar,
             lambda x: tf.cond(tf.shape(x)[0] > 2, lambda: x @ matrix + other, lambda: tf.tanh(other)),
         ]
 
@@ -100,6 +107,7 @@ class RandomGraph:
         if rng.random() < 0.5:
             state.assign(state * 0.5 + mean)
         state.assign_sub(mean * state)
+        self.variables[-2].assign_add(0.25)
         matrix.assign_add(0.1 * tf.reduce_mean(state, [0, 1]) * matrix)
 
 

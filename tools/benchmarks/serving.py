@@ -7,6 +7,7 @@ import tempfile
 import time
 import timeit
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -52,9 +53,24 @@ def _new_shapes(
     print(f"{title}, each once: {seconds['stock'] / seconds['import']:.2f}x stock")
 
 
+def _concurrent_callers(directory: Path) -> None:
+    for name in "mobilenet_v2", "pretrained_distilbert":
+        models.SERVING[name].export(directory / name)
+        call = functools.partial(tf_cpuopt.load(directory / name), models.SERVING[name].sample(1))
+        call()
+        seconds = {1: 0.0, 4: 0.0}
+        for callers in [*seconds] * 5:
+            with ThreadPoolExecutor(callers) as pool:
+                start = time.perf_counter()
+                list(pool.map(lambda each: each(), [call] * 32))
+                seconds[callers] += time.perf_counter() - start
+        print(f"{name}, four callers of `load`: {seconds[1] / seconds[4]:.2f}x the throughput of one")
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as directory:
-        _call_overhead(Path(directory))
+        _call_overhead(Path(directory) / "tiny")
+        _concurrent_callers(Path(directory))
     lengths = np.random.default_rng(0).permutation(np.arange(8, 128)).tolist()
     text = models.pretrained(models.PRETRAINED_DISTILBERT)
     _new_shapes(

@@ -15,6 +15,8 @@ Sweep::Sweep(const Window& window, int64_t batch, int64_t channels)
   WindowAxis strip = window[2];
   strip.output = widest_;
   table_size_ = Product({tap_rows, strip.extent()});
+  const bool streams = Product({batch, window.inputs(), channels}) > L2CacheBytes() / 2;
+  ahead_ = streams ? Product({window[1].stride, window[2].input, channels}) : 0;
 }
 
 double Sweep::unit_cycles() const {
@@ -51,7 +53,8 @@ Sweep::Stretch Sweep::At(int64_t unit, const float* in, const float* outside, co
           z,
           y,
           xs.begin,
-          {table, deep.taps * high.taps, pitch, wide.taps, wide.stride, wide.dilation, xs.size(), channels_}};
+          {table, deep.taps * high.taps, pitch, wide.taps, wide.stride, wide.dilation, xs.size(), channels_,
+           ahead_}};
 }
 
 int64_t Sweep::OutputOffset(const Stretch& s) const {

@@ -30,7 +30,7 @@ class Sweep {
 
  private:
   Window window_;
-  int64_t batch_, channels_, strips_, widest_, table_size_;
+  int64_t batch_, channels_, strips_, widest_, table_size_, ahead_;
 };
 
 }  // namespace cpuopt

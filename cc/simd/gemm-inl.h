@@ -120,16 +120,24 @@ void MultiplyWith(const Gemm& g) {
   const int64_t row_bytes = g.b_step * sizeof(float);
   Prefetcher ahead{reinterpret_cast<const char*>(g.next_b ? g.next_b : g.b),
                    g.next_b ? std::min<int64_t>(64, (row_bytes + tiles.count - 1) / tiles.count) : 0};
-  Upcoming first = g.upcoming[0], second = g.upcoming[1];
-  const int64_t lines = std::max(first.lines(), second.lines()),
+  const bool swapped = g.upcoming[0].lines() < g.upcoming[1].lines();
+  Upcoming larger = g.upcoming[swapped], smaller = g.upcoming[!swapped];
+  // A long burst of fetches stalls. Instead each of the first tiles takes a line of each row, one in each
+  // step.
+  const bool in_steps = !g.next_b && larger.lines() > 32 * tiles.count && larger.row_lines() <= tiles.count &&
+                        larger.rows() <= g.depth * g.segments + 1;
+  const int64_t lines = (in_steps ? smaller : larger).lines(),
                 share = lines ? CeilDiv(lines, tiles.count) : 0;
   for (int64_t tile = 0, row = 0; tile < tiles.count; ++tile) {
     const int64_t height = tiles.Height(tile);
-    if (share) first.Fetch(share), second.Fetch(share);
+    if (share) smaller.Fetch(share), larger.Fetch(in_steps ? 0 : share);
     if (g.streams_a && !g.next_b) {
       ahead = {reinterpret_cast<const char*>(g.a + g.a_segments[0] + g.a_rows[row + height - 1] + g.depth),
                height * 4};
     }
+    if (in_steps)
+      ahead = {larger.InFirstRow(std::min(tile, larger.row_lines() - 1)),
+               tile < larger.row_lines() ? larger.row_bytes() : 0};
     for (int64_t i = row; g.streams_c && i < row + height; ++i) {
       for (int64_t at = g.c_rows[i], end = at + g.columns; at < end; at += 16) {
         __builtin_prefetch(g.c + at, 0, 2);

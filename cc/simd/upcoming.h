@@ -15,6 +15,11 @@ class Upcoming {
 
   int64_t lines() const { return lines_; }
 
+  int64_t rows() const { return lines_ ? CeilDiv(lines_, row_lines_) : 0; }
+  int64_t row_lines() const { return row_lines_; }
+  int64_t row_bytes() const { return row_step_ * sizeof(float); }
+  const char* InFirstRow(int64_t line) const { return reinterpret_cast<const char*>(row_ + line * kLine); }
+
   // One of `parts` equal shares.
   Upcoming Part(int64_t parts, int64_t part) const {
     Upcoming share = *this;

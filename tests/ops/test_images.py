@@ -83,7 +83,8 @@ def test_the_cases_above_reach_every_algorithm():
         for a in ops.algorithms(ops.fused_conv, normal(*image), normal(*taps), **window)
     }
     winograd = {f"winograd_{tile}" for tile in ("2x2", "4x4", "2x2_of_5x5", "2x2x2", "2x4x4", "4x4x4")}
-    assert found >= {"direct", "depthwise", "onednn", "thin"} | winograd
+    assert found >= {"direct", "depthwise", "thin"} | winograd
+    assert ("onednn" in found) == (native.configuration["onednn_version"] != "none")
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])

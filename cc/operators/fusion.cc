@@ -12,7 +12,7 @@ namespace {
 
 int OperandCount(const std::string& step) {
   if (step == "FusedBatchNorm") return 4;
-  if (step == "BiasAdd" || step == "Add" || step == "Mul") return 1;
+  if (step == "BiasAdd" || step == "Add" || step == "Mul" || step == "ReluGrad") return 1;
   Require(simd::ActivationNamed(step).has_value(), "Unknown step '", step, "' in fused_ops");
   return 0;
 }
@@ -109,6 +109,10 @@ bool Fusion::Absorb(const std::string& step, int input, const Problem& problem) 
 
   Dims operand = problem.inputs[input].shape;
   if (Broadcast(operand, shape_) != shape_) return false;
+  if (step == "ReluGrad") {
+    if (operand == shape_) residual_ = input, masks_ = true;
+    return masks_;
+  }
   while (operand.size() > columns_.size() && operand[0] == 1) operand.erase(operand.begin());
   const bool adds = step == "Add" || step == "BiasAdd";
   if (operand.size() > columns_.size()) {
@@ -155,7 +159,7 @@ void Fusion::PlanRest(const Steps& steps, size_t first_step, int first_input, co
     if (count == 0) {
       value = line(absl::StrFormat("%s:%.9g", name, steps.alpha), value);
     } else if (count == 1) {
-      value = line(name == "Mul" ? "Mul" : "Add", value, arg);
+      value = line(name == "BiasAdd" ? "Add" : name, value, arg);
       shape = Broadcast(shape, inputs[arg].shape);
     } else {
       const int inverse = line("Rsqrt", line("Add", arg + 3, line(absl::StrFormat("Const:%.9g", epsilon_))));
@@ -200,7 +204,7 @@ void Fusion::Fold(const Call& call, float* folded) const {
 }
 
 Fusion::Bound::Bound(const Fusion& fusion, const Call& call, float* out) : fusion_(fusion), out_(out) {
-  epilogue_.activation = fusion.activation_;
+  epilogue_.activation = fusion.activation_, epilogue_.masks = fusion.masks_;
   if (fusion.residual_ >= 0) epilogue_.residual = call.In(fusion.residual_);
   if (fusion.rest_) unfinished_ = Scratch<float>(Product(fusion.shape_));
   if (fusion.plain_bias_) epilogue_.bias = call.In(fusion.terms_[0].input);

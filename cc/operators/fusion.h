@@ -69,7 +69,7 @@ class Fusion {
   Dims shape_, columns_;
   float epsilon_;
   std::vector<Term> terms_;
-  bool scaled_ = false, shifted_ = false, constant_ = true, plain_bias_ = false;
+  bool scaled_ = false, shifted_ = false, constant_ = true, plain_bias_ = false, masks_ = false;
   std::string format_;
   int residual_ = -1;
   simd::Activation activation_;

@@ -31,12 +31,13 @@ absl::Status BroadcastWith(InferenceContext* c, ShapeHandle other, ShapeHandle* 
 // Sets `output` to `shape` after the epilogue's `steps`, whose operands start at input `*arg`.
 absl::Status Finish(InferenceContext* c, ShapeHandle shape, const Strings& steps, int* arg, int output) {
   for (const std::string& step : steps) {
-    const int operands = step == "FusedBatchNorm" ? 4 : step == "BiasAdd" || step == "Add" || step == "Mul";
+    const bool broadcasts = step == "Add" || step == "Mul" || step == "ReluGrad";
+    const int operands = step == "FusedBatchNorm" ? 4 : step == "BiasAdd" || broadcasts;
     if (*arg + operands > c->num_inputs())
       return absl::InvalidArgumentError("fused_ops takes more arguments than were given");
     for (int i = 0; i < operands; ++i) {
       ShapeHandle operand = c->input((*arg)++);
-      if (step == "Add" || step == "Mul") {
+      if (broadcasts) {
         TF_RETURN_IF_ERROR(BroadcastWith(c, operand, &shape));
         continue;
       }

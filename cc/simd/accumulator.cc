@@ -7,20 +7,20 @@
 #include "cc/simd/tile-inl.h"
 
 // X(name, number of operands, result for a and b)
-#define CPUOPT_OPERATIONS(X)                                                    \
-  X(float32, 1, a)                                                              \
-  X(Neg, 1, hn::Neg(a))                                                         \
-  X(Square, 1, hn::Mul(a, a))                                                   \
-  X(Sqrt, 1, hn::Sqrt(a))                                                       \
-  X(Round, 1, hn::Round(a))                                                     \
-  X(Relu, 1, AtLeast(a, Splat(0)))                                              \
-  X(Relu6, 1, AtMost(AtLeast(a, Splat(0)), Splat(6)))                           \
-  X(Add, 2, hn::Add(a, b))                                                      \
-  X(Sub, 2, hn::Sub(a, b))                                                      \
-  X(Mul, 2, hn::Mul(a, b))                                                      \
-  X(Div, 2, hn::Div(a, b))                                                      \
-  X(SquaredDifference, 2, hn::Mul(hn::Sub(a, b), hn::Sub(a, b)))                \
-  X(ReluGrad, 2, hn::Mul(a, hn::IfThenElseZero(hn::Gt(b, Splat(0)), Splat(1)))) \
+#define CPUOPT_OPERATIONS(X)                                     \
+  X(float32, 1, a)                                               \
+  X(Neg, 1, hn::Neg(a))                                          \
+  X(Square, 1, hn::Mul(a, a))                                    \
+  X(Sqrt, 1, hn::Sqrt(a))                                        \
+  X(Round, 1, hn::Round(a))                                      \
+  X(Relu, 1, AtLeast(a, Splat(0)))                               \
+  X(Relu6, 1, AtMost(AtLeast(a, Splat(0)), Splat(6)))            \
+  X(Add, 2, hn::Add(a, b))                                       \
+  X(Sub, 2, hn::Sub(a, b))                                       \
+  X(Mul, 2, hn::Mul(a, b))                                       \
+  X(Div, 2, hn::Div(a, b))                                       \
+  X(SquaredDifference, 2, hn::Mul(hn::Sub(a, b), hn::Sub(a, b))) \
+  X(ReluGrad, 2, ReluGradient(a, b))                             \
   X(Relu6Grad, 2, hn::Mul(a, hn::IfThenElseZero(hn::And(hn::Gt(b, Splat(0)), hn::Lt(b, Splat(6))), Splat(1))))
 
 HWY_BEFORE_NAMESPACE();

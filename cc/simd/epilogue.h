@@ -14,14 +14,15 @@ struct Epilogue {
   const float* shift = nullptr;
   const float* residual = nullptr;
   Activation activation;
+  bool masks = false;  // the residual is not added, but is the output of a ReLU whose gradient is applied
 
   bool empty() const { return !bias && !scale && !residual && activation.kind == Activation::kNone; }
 
   // For the part of the output that starts `offset` floats in, at `column`.
   Epilogue At(int64_t offset, int64_t column) const {
     auto moved = [](const float* values, int64_t by) { return values ? values + by : nullptr; };
-    return {moved(bias, column), moved(scale, column), moved(shift, column), moved(residual, offset),
-            activation};
+    return {moved(bias, column),     moved(scale, column), moved(shift, column),
+            moved(residual, offset), activation,           masks};
   }
 };
 

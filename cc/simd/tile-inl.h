@@ -36,7 +36,11 @@ HWY_INLINE void FinishInRegisters(const Epilogue& e, const TileLayout<kVectors> 
                                   std::index_sequence<I...>, V... x) {
   if (e.bias) ((x = hn::Add(x, tile.PerColumn(e.bias, I))), ...);
   if (e.scale) ((x = hn::MulAdd(x, tile.PerColumn(e.scale, I), tile.PerColumn(e.shift, I))), ...);
-  if (e.residual) ((x = hn::Add(x, tile.PerElement(e.residual, I))), ...);
+  if (e.residual && e.masks) {
+    ((x = ReluGradient(x, tile.PerElement(e.residual, I))), ...);
+  } else if (e.residual) {
+    ((x = hn::Add(x, tile.PerElement(e.residual, I))), ...);
+  }
   const Activation::Kind kind = e.activation.kind;
   if (kind == Activation::kRelu || kind == Activation::kRelu6) ((x = AtLeast(x, Splat(0))), ...);
   if (kind == Activation::kRelu6) ((x = AtMost(x, Splat(6))), ...);

@@ -47,6 +47,10 @@ HWY_INLINE Vec AtMost(Vec x, Vec bound) { return hn::IfThenElse(hn::Gt(x, bound)
 HWY_INLINE Vec Larger(Vec a, Vec b) { return hn::IfThenElse(hn::IsNaN(b), b, AtLeast(a, b)); }
 HWY_INLINE Vec Smaller(Vec a, Vec b) { return hn::IfThenElse(hn::IsNaN(b), b, AtMost(a, b)); }
 
+HWY_INLINE Vec ReluGradient(Vec gradient, Vec x) {
+  return hn::Mul(gradient, hn::IfThenElseZero(hn::Gt(x, Splat(0)), Splat(1)));
+}
+
 // Coefficients from the constant term up.
 HWY_INLINE Vec Polynomial(Vec, float constant) { return Splat(constant); }
 template <class... Higher>

@@ -235,7 +235,7 @@ void MaxPoolGradient(const WindowRow& row, int64_t to_input, bool after_relu, co
           winner = hn::IfThenElse(hn::RebindMask(ints, wins), hn::Set(ints, t), winner);
         }
         Vec g = Load(gradient + at, lanes);
-        if (after_relu) g = hn::Mul(g, hn::IfThenElseZero(hn::Gt(largest, Splat(0)), Splat(1)));
+        if (after_relu) g = ReluGradient(g, largest);
         for (int32_t t = 0; t < count; ++t) {
           AddTo(taps[t] + c,
                 hn::IfThenElseZero(hn::RebindMask(Floats(), hn::Eq(winner, hn::Set(ints, t))), g), lanes);

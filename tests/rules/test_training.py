@@ -193,3 +193,14 @@ def test_convolutions_that_keras_hands_to_xla(library, options):
         expected = traced(lambda x: gradients(spelled_out, x), x)(x)
     rewrites = check(lambda x: gradients(layer, x), x, reference=lambda _: expected)
     assert rewrites.ops["CpuoptConvFilterGrad"] == rewrites.ops["CpuoptFusedConvTranspose"] == 1
+
+
+@pytest.mark.parametrize(
+    "layer", [tf.matmul, lambda x, w: tf.nn.conv2d(x, tf.stack([[w] * 3] * 3), 1, "SAME")]
+)
+def test_a_relu_between_two_products(layer):
+    def function(x, w, bias):
+        return tf.gradients(tf.sin(layer(tf.nn.relu(layer(x, w) + bias), w) / 50), [x, w, bias])
+
+    inputs = normal(3, 9, 10, 19), normal(19, 19), normal(19)
+    assert check(function, *inputs, tolerance=1e-4).fired["fuse_relu_gradient"]

@@ -53,6 +53,8 @@ def _finish(y: Tensor, attrs: Attrs, args: Iterator[Tensor]) -> Tensor:
         if name == "FusedBatchNorm":
             scale, offset, mean, variance = (next(args) for _ in range(4))
             y = (y - mean) * (scale * tf.math.rsqrt(variance + attrs["epsilon"])) + offset
+        elif name == "ReluGrad":
+            y *= tf.cast(next(args) > 0, y.dtype)
         elif name in OPERAND_COUNTS:
             y = y * next(args) if name == "Mul" else y + next(args)
         else:

@@ -23,7 +23,7 @@ FUSED = (
     "CpuoptEpilogue",
 )
 # Any other step is an activation.
-OPERAND_COUNTS = {"BiasAdd": 1, "Add": 1, "Mul": 1, "FusedBatchNorm": 4}
+OPERAND_COUNTS = {"BiasAdd": 1, "Add": 1, "Mul": 1, "ReluGrad": 1, "FusedBatchNorm": 4}
 
 
 class Step(NamedTuple):
@@ -75,7 +75,7 @@ def per_column(node: Node, shape: Shape | None) -> bool:
 
 
 def _is_residual(node: Node, step: Step) -> bool:
-    return step.name == "Add" and not per_column(node, step.operands[0].shape)
+    return step.name == "ReluGrad" or (step.name == "Add" and not per_column(node, step.operands[0].shape))
 
 
 def _extend(b: Builder, y: Value, more: Sequence[Step], **attrs: Any) -> Value:
@@ -124,4 +124,12 @@ def fuse_epilogue(b: Builder, y: Value) -> Value:
     return _extend(b, y, steps(b.root), **parameters(b.root))
 
 
-RULES = [fuse_bias, fuse_add, fuse_scale, fuse_epilogue]
+@rule(op.CpuoptElementwise(_y, _operand, program=("ReluGrad:0 0 1",), results=(2,), reductions=()))
+def fuse_relu_gradient(b: Builder, y: Value, operand: Value) -> Value:
+    """Only where the ReLU's output was stored by a product, and cannot be computed again more cheaply."""
+    stored = operand.node.op in FUSED and operand.node.op != "CpuoptEpilogue"
+    require(stored and y.node.op != "CpuoptEpilogue" and y.shape == operand.shape)
+    return _extend(b, y, [Step("ReluGrad", [operand])])
+
+
+RULES = [fuse_bias, fuse_add, fuse_scale, fuse_epilogue, fuse_relu_gradient]

@@ -29,7 +29,8 @@ _OTHERS = VIEWS | frozenset(
 
 
 def _can_widen(node: Node) -> bool:
-    return (node.op in MULTIPLY or node.op in _OTHERS) and not node.foreign and node.attrs["T"] == BFLOAT16
+    known = (node.op in MULTIPLY or node.op in _OTHERS) and not node.foreign
+    return known and any(value.dtype == BFLOAT16 for value in (node.inputs[0], node.output))
 
 
 def _regions(graph: Graph) -> Iterator[list[Node]]:

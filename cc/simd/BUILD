@@ -40,7 +40,8 @@ cc_library(
 cc_library(
     name = "narrow",
     srcs = _NARROW,
-    copts = _COPTS,
+    # With it, g++ keeps each integer sum under two types, and spills one in every step.
+    copts = _COPTS + ["-fno-tree-pre"],
     local_defines = [
         "HWY_SHARED_DEFINE",
         "'HWY_DISABLED_TARGETS=(%s)'" % _NEVER,

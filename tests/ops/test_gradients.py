@@ -76,7 +76,8 @@ CASES = {
 
 def test_every_differentiable_op_is_listed():
     comparisons = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
-    assert set(ops.__all__) - set(CASES) == comparisons | {"Algorithm", "algorithms"}
+    quantized = {"quantized_matmul", "quantized_conv2d"}
+    assert set(ops.__all__) - set(CASES) == comparisons | quantized | {"Algorithm", "algorithms"}
 
 
 @pytest.mark.parametrize("name", CASES)

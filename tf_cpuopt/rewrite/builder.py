@@ -13,8 +13,10 @@ from tf_cpuopt.graph.contents import content_of
 from tf_cpuopt.graph.ir import CONTROL_FLOW, FLOAT, INT32, VIEWS, Graph, Node, Value
 from tf_cpuopt.graph.sizes import Shape
 
-# What a control edge means to these differs, or their input is known by name outside the graph.
-_KEEP_THEIR_INPUT = CONTROL_FLOW | {"_Retval", "_Send", "_HostSend"}
+# Their input is known by name outside the graph.
+EXITS = {"_Retval", "_Send", "_HostSend"}
+# What a control edge means to control flow differs.
+_KEEP_THEIR_INPUT = CONTROL_FLOW | EXITS
 
 
 class Builder:

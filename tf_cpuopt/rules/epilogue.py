@@ -9,7 +9,7 @@ from tf_cpuopt.graph.equation import Equation
 from tf_cpuopt.graph.ir import FLOAT, Node, Value
 from tf_cpuopt.graph.sizes import Shape, is_broadcast_to, without_leading_ones
 from tf_cpuopt.rewrite.builder import Builder
-from tf_cpuopt.rewrite.pattern import Name, one_of, op
+from tf_cpuopt.rewrite.pattern import Name, Pattern, one_of, op
 from tf_cpuopt.rewrite.rule import require, rule
 
 # The ops that end in an epilogue.
@@ -124,7 +124,12 @@ def fuse_epilogue(b: Builder, y: Value) -> Value:
     return _extend(b, y, steps(b.root), **parameters(b.root))
 
 
-@rule(op.CpuoptElementwise(_y, _operand, program=("ReluGrad:0 0 1",), results=(2,), reductions=()))
+def relu_gradient(gradient: Pattern, output: Pattern) -> Pattern:
+    """A program that is a ReLU's gradient and nothing else."""
+    return op.CpuoptElementwise(gradient, output, program=("ReluGrad:0 0 1",), results=(2,), reductions=())
+
+
+@rule(relu_gradient(_y, _operand))
 def fuse_relu_gradient(b: Builder, y: Value, operand: Value) -> Value:
     """Only where the ReLU's output was stored by a product, and cannot be computed again more cheaply."""
     stored = operand.node.op in FUSED and operand.node.op != "CpuoptEpilogue"

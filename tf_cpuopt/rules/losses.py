@@ -5,7 +5,8 @@ from __future__ import annotations
 from tf_cpuopt.graph.ir import FLOAT, Graph
 from tf_cpuopt.rewrite.builder import Builder
 
-SPARSE, DENSE = OPS = ("SparseSoftmaxCrossEntropyWithLogits", "SoftmaxCrossEntropyWithLogits")
+SPARSE = "SparseSoftmaxCrossEntropyWithLogits"
+OPS = (SPARSE, "SoftmaxCrossEntropyWithLogits")
 
 
 def cross_entropy(graph: Graph) -> None:

@@ -11,6 +11,7 @@ from tf_cpuopt.rewrite.builder import Builder
 from tf_cpuopt.rewrite.pattern import ANY, Name, names, one_of, op
 from tf_cpuopt.rewrite.rule import known, require, rule
 from tf_cpuopt.rules.conv import stock_or_eager
+from tf_cpuopt.rules.epilogue import relu_gradient
 from tf_cpuopt.rules.layout import in_channels_last, shape_in_channels_last, to_channels_last
 from tf_cpuopt.rules.window import ZERO_PADDED, pads_of, window_of, with_more_padding
 
@@ -68,15 +69,7 @@ def pool_of_pad(b: Builder, x: Value, paddings: Value) -> Value:
     return b.like(b.root, [x], b.shape, pads_with_zeros=True, **with_more_padding(b.root, pads_of(paddings)))
 
 
-@rule(
-    op.CpuoptElementwise(
-        op.CpuoptPoolGrad(gradient, shape, x, reduction="Max").named("y"),
-        x,
-        program=("ReluGrad:0 0 1",),
-        results=(2,),
-        reductions=(),
-    )
-)
+@rule(relu_gradient(op.CpuoptPoolGrad(gradient, shape, x, reduction="Max").named("y"), x))
 def relu_of_pool_gradient(b: Builder, y: Value, **inputs: Value) -> Value:
     return b.like(y.node, y.node.inputs, b.shape, after_relu=True)
 

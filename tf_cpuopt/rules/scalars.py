@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from tf_cpuopt.graph.ir import Graph, Node
-from tf_cpuopt.rewrite.builder import retire
+from tf_cpuopt.rewrite.builder import EXITS, retire
 from tf_cpuopt.rules.program import OPERATIONS
 
 
@@ -27,7 +27,7 @@ def equal_scalars(graph: Graph) -> None:
     for node in graph.in_order():
         if (key := _key(node)) is None or (same := first.setdefault(key, node)) is node:
             continue
-        if not any(user.op in ("_Retval", "_Send", "_HostSend") for user in node.output.users):
+        if not any(user.op in EXITS for user in node.output.users):
             graph.redirect(node.output, same.output, node.output.users)
             retire(graph, node, same)
             graph.fired["equal_scalars"] += node.op != "Const"

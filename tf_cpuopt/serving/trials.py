@@ -77,7 +77,7 @@ class Trials:
         self._expected, self._directory = self._answers_of(directory), directory
         self._noise: dict[Key, float] | None = None
         for signature in self.calibrated:
-            if not any(key[0] == signature.name for key in self._expected):
+            if not self.keys(signature):
                 raise ValueError(
                     f"The source's signature '{signature.name}' fails on every calibration batch"
                 )

@@ -15,6 +15,7 @@ import tf_cpuopt
 from tf_cpuopt import hook
 
 _rng = np.random.default_rng(0)
+JOINING = ("chains", "regions")  # these hide the ops that they hold
 
 
 def normal(*shape):
@@ -106,7 +107,7 @@ def widened(x):
     return x.astype(np.float64) if x.dtype == np.float32 else x
 
 
-def check(function, *inputs, reference=None, unknown=(), tolerance=2e-5, skip=("chains",)):
+def check(function, *inputs, reference=None, unknown=(), tolerance=2e-5, skip=JOINING):
     """Runs `function` rewritten, and compares it with `reference`, or with itself on stock kernels in
     float64.
     """
@@ -122,7 +123,7 @@ def check(function, *inputs, reference=None, unknown=(), tolerance=2e-5, skip=("
     return rewrites
 
 
-def check_model(model, *inputs, unknown=(0,), tolerance=1e-4, skip=("chains",), **arguments):
+def check_model(model, *inputs, unknown=(0,), tolerance=1e-4, skip=JOINING, **arguments):
     """The same for a Keras layer or model, with random weights, against stock kernels in float32."""
 
     def call(*values):

@@ -7,7 +7,7 @@ import tf_keras
 import tf_cpuopt
 from tests import reference
 from tests.rules.test_training import convnet, encoder
-from tests.support import assert_close, normal, stock, succeeds, traced, watching
+from tests.support import JOINING, assert_close, normal, stock, succeeds, traced, watching
 from tf_cpuopt import ops
 
 
@@ -63,9 +63,9 @@ def test_a_nan_stays_in_its_row(precision):
 def test_the_setting_reaches_training_and_leaves_variables_in_float32():
     code = """
         import numpy as np, tensorflow as tf
-        from tests.support import assert_close, normal, watching
+        from tests.support import JOINING, assert_close, normal, watching
         x, w = normal(300, 256), tf.Variable(normal(256, 256))
-        with watching() as rewrites:
+        with watching(JOINING) as rewrites:
             gradient = tf.function(lambda x: tf.gradients(tf.nn.l2_loss(x @ w), w)[0])(x)
         assert [n.attrs["precision"] for n in rewrites.nodes if n.op == "CpuoptEinsum"] == ["allow_bf16"] * 2
         assert_close(gradient, np.float64(x.T) @ x @ w.numpy(), 1e-2)
@@ -91,7 +91,7 @@ def test_a_mixed_bfloat16_model_runs_on_our_kernels(library, network):
         )
         mixed.set_weights(plain.get_weights())
         expected = traced(lambda x: step(plain, x), x)(x)
-    with watching(["chains"]) as rewrites:
+    with watching(JOINING) as rewrites:
         y, gradient = traced(lambda x: step(mixed, x), x)(x)
     assert y.dtype == tf.bfloat16 and not {"Conv2D", "MatMul", "BatchMatMulV2", "Einsum"} & set(rewrites.ops)
     assert {n.attrs["precision"] for n in rewrites.nodes if n.op == "CpuoptEinsum"} <= {"allow_bf16"}

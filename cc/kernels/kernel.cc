@@ -9,6 +9,7 @@
 #include "cc/base/settings.h"
 #include "cc/kernels/adapters.h"
 #include "cc/kernels/itt_task.h"
+#include "cc/kernels/nested_nodes.h"
 #include "cc/operators/autotune.h"
 #include "cc/simd/target.h"
 #include "tensorflow/core/common_runtime/dma_helper.h"
@@ -95,7 +96,13 @@ LruCache<Plan>& Plans() {
 
 Kernel::Kernel(tf::OpKernelConstruction* context)
     : OpKernel(context), operator_(OperatorNamed(type_string())) {
-  OP_REQUIRES_OK(context, Guarded([&] { Initialize(), attributes_ = AttributesOf(def()); }));
+  OP_REQUIRES_OK(context, Guarded([&] {
+                   Initialize(), attributes_ = AttributesOf(def());
+                   if (attributes_.Has("steps"))
+                     attributes_["steps"].nested = NestedNodes(attributes_.Strings("steps"));
+                 }));
+  shape_inputs_ =
+      attributes_.Has("shape_inputs") ? attributes_.Ints("shape_inputs") : Dims{operator_.shape_input};
   const int64_t version = attributes_.Int("format_version");
   OP_REQUIRES(context, version <= kFormatVersion,
               absl::UnimplementedError(absl::StrCat("This model has tf_cpuopt's format version ", version,
@@ -120,8 +127,10 @@ Kernel::Tensors Kernel::InputsOf(tf::OpKernelContext* context) {
   return inputs;
 }
 
-void Kernel::Run(tf::OpKernelContext* context) {
-  Execute(context, InputsOf(context), [&](const Plan& plan, Outputs& outputs) {
+void Kernel::Run(tf::OpKernelContext* context) { Produce(context, InputsOf(context)); }
+
+void Kernel::Produce(tf::OpKernelContext* context, const Tensors& inputs) {
+  Execute(context, inputs, [&](const Plan& plan, Outputs& outputs) {
     Require(int(plan.outputs.size()) == num_outputs(), "The attributes describe ", plan.outputs.size(),
             " outputs, not ", num_outputs());
     for (int i = 0; i < num_outputs(); ++i) {
@@ -157,21 +166,27 @@ void Kernel::Execute(tf::OpKernelContext* context, const Tensors& inputs,
 
   Outputs outputs;
   provide(*plan, outputs);
-  const bool empty = absl::c_all_of(plan->outputs, [](const Operand& output) { return output.size() == 0; });
-  if (empty || outputs.size() < plan->outputs.size()) return;
+  if (plan->empty() || outputs.size() < plan->outputs.size()) return;
   InputWeights weights(inputs, data, weight_cache_);
-  plan->Run({data, outputs, threads, weights});
+  absl::InlinedVector<bool, 32> disposable;
+  for (size_t i = 0; plan->overwrites_inputs && i < inputs.size(); ++i) {
+    disposable.push_back(nullptr != context->forward_input(i, tf::OpKernelContext::Params::kNoReservation,
+                                                           inputs[i]->dtype(), inputs[i]->shape(),
+                                                           tf::DEVICE_MEMORY, {}));
+  }
+  plan->Run({data, outputs, threads, weights, nullptr, disposable});
 }
 
 Dims Kernel::ShapeOf(const Tensors& inputs, int index) const {
   const tf::Tensor& input = *inputs[index];
   Dims dims;
-  if (index != operator_.shape_input) {
+  if (!absl::c_linear_search(shape_inputs_, index)) {
     for (int axis = 0; axis < input.dims(); ++axis) dims.push_back(input.dim_size(axis));
     return dims;
   }
-  if (input.dims() != 1 || input.NumElements() > 5) {
-    throw InvalidArgument("Expected the shape of an image or a filter, not a tensor of shape ",
+  if (input.dims() != 1 || input.NumElements() > tf::TensorShape::MaxDimensions() ||
+      (input.dtype() != tf::DT_INT32 && input.dtype() != tf::DT_INT64)) {
+    throw InvalidArgument("Expected a shape, which is a vector of integers, not a tensor of shape ",
                           input.shape().DebugString());
   }
   for (int i = 0; i < input.NumElements(); ++i) {
@@ -197,15 +212,16 @@ std::shared_ptr<const Plan> Kernel::FindPlan(const Tensors& inputs, absl::Span<c
   Problem problem{attributes_, {}, threads.count()};
   for (size_t i = 0; i < inputs.size(); ++i) {
     const bool constant = absl::c_linear_search(attributes_.Ints("constant_inputs"), i);
-    problem.inputs.push_back({ShapeOf(inputs, i), TypeOf(inputs[i]->dtype()), constant});
+    problem.inputs.push_back({ShapeOf(inputs, i), TypeOf(inputs[i]->dtype()), constant, /*cold=*/false,
+                              absl::c_linear_search(shape_inputs_, i)});
   }
   const Candidates<Plan> candidates = operator_.plan(problem);
   std::string algorithm = attributes_.String("algorithm");
   if (algorithm.empty() && GetSettings().autotune) algorithm = Fastest(candidates, key, data, threads);
   const std::shared_ptr<const Plan> plan = Choose(candidates, algorithm);
   if (GetSettings().verbose) {
-    std::cerr << absl::StrCat("tf_cpuopt: planned ", name(), " for ", ToString(problem.inputs[0].shape), ": ",
-                              plan->algorithm, "\n");
+    std::cerr << absl::StrCat("tf_cpuopt: planned ", name(), " for ", ToString(problem.inputs.at(0).shape),
+                              ": ", plan->algorithm, "\n");
   }
   constexpr int64_t kBytesOfAnyPlan = 4096;
   Plans().Insert(key, plan, kBytesOfAnyPlan + key.size() + plan->table_bytes);
@@ -220,10 +236,10 @@ std::string Kernel::FusedSteps() const {
     };
     if (op.Has("program")) *text += absl::StrJoin(op.Strings("program"), "+", operation);
   };
-  const bool staged = attributes_.Has("stages");
-  return absl::StrJoin(
-      staged ? absl::MakeConstSpan(attributes_.Nested("stages")) : absl::MakeConstSpan(&attributes_, 1),
-      " > ", steps);
+  for (const char* list : {"stages", "steps"}) {
+    if (attributes_.Has(list)) return absl::StrJoin(attributes_.Nested(list), " > ", steps);
+  }
+  return absl::StrJoin(absl::MakeConstSpan(&attributes_, 1), "", steps);
 }
 
 std::string Kernel::Describe(const Tensors& inputs, const Plan& plan) const {

@@ -22,13 +22,16 @@ class Kernel : public tensorflow::OpKernel {
 
   const Attributes& attributes() const { return attributes_; }
   static Tensors InputsOf(tensorflow::OpKernelContext* context);
+  // Of an input that holds a shape: its values.
+  Dims ShapeOf(const Tensors& inputs, int index) const;
+  // Runs the plan for `inputs` into the op's outputs.
+  void Produce(tensorflow::OpKernelContext* context, const Tensors& inputs);
   // Runs the plan for `inputs`, if `provide` gives it all its outputs.
   void Execute(tensorflow::OpKernelContext* context, const Tensors& inputs,
                absl::FunctionRef<void(const Plan&, Outputs&)> provide);
 
  private:
   virtual void Run(tensorflow::OpKernelContext* context);
-  Dims ShapeOf(const Tensors& inputs, int index) const;
   std::shared_ptr<const Plan> FindPlan(const Tensors& inputs, absl::Span<const void* const> data,
                                        const Threads& threads) const;
   std::string FusedSteps() const;
@@ -36,6 +39,7 @@ class Kernel : public tensorflow::OpKernel {
 
   const Operator& operator_;
   Attributes attributes_;
+  Dims shape_inputs_;
   std::string signature_;
   WeightCache weight_cache_;
 };

@@ -9,35 +9,20 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "cc/operators/temporary_weights.h"
 #include "cc/simd/target.h"
 
 namespace cpuopt {
 namespace {
-
-// Keeps a candidate's packed weights only while it is being timed.
-class TrialWeights : public Weights {
- public:
-  std::shared_ptr<const Buffer> Cached(std::string_view format, absl::Span<const void* const> sources,
-                                       size_t bytes, absl::FunctionRef<void(void*)> fill) override {
-    std::lock_guard lock(mutex_);
-    auto& buffer = buffers_[{std::string(format), {sources.begin(), sources.end()}}];
-    if (!buffer) fill((buffer = std::make_shared<Buffer>(bytes))->data());
-    return buffer;
-  }
-
- private:
-  std::mutex mutex_;
-  std::map<std::pair<std::string, std::vector<const void*>>, std::shared_ptr<Buffer>> buffers_;
-};
 
 double Seconds(const Plan& plan, absl::Span<const void* const> inputs, const Threads& threads) {
   std::vector<Loan> buffers;
   std::vector<void*> outputs;
   for (const Operand& output : plan.outputs) {
     if (output.size() == 0 || plan.only_reshapes) return 0;
-    outputs.push_back(buffers.emplace_back(output.size() * InfoOf(output.type).bytes).data());
+    outputs.push_back(buffers.emplace_back(output.bytes()).data());
   }
-  TrialWeights weights;
+  TemporaryWeights weights;
   double best = INFINITY;
   for (int run = 0; run < 4; ++run) {
     const auto start = std::chrono::steady_clock::now();

@@ -217,8 +217,8 @@ void TiledContraction::Bound::RunUnit(int64_t split, int64_t batch, int64_t bloc
 
   // Shallow products write faster than the hardware fetches.
   const bool dense_c = rows.c_rows[rows.count - 1] - rows.c_rows[0] == (rows.count - 1) * p.columns_;
-  const bool fetches_c =
-      dense_c && p.depth_ < 48 && p.output_size() > L2CacheBytes() && panels.size() == p.panels_;
+  const bool fetches_c = dense_c && p.depth_ < 48 && (p.shape_.cold_c || p.output_size() > L2CacheBytes()) &&
+                         panels.size() == p.panels_;
   const simd::Upcoming next_c(c + rows.c_rows[0] + rows.count * p.columns_, fetches_c, 0,
                               rows.count * p.columns_);
   for (int64_t panel = panels.begin; panel < panels.end && !p.block_size_; ++panel) {

@@ -24,6 +24,7 @@ struct Contraction {
   Axes depth{2};    // over A and B
   Axes columns{1};  // over B; C's are consecutive
   bool b_constant = false;
+  bool cold_c = false;  // however small it is
   // Whether C is dense and the epilogue the same for the whole batch, so that the depth may be split.
   bool plain_output = false;
   const simd::Arithmetic* arithmetic = nullptr;  // for plain multiply-adds

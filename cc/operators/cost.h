@@ -24,6 +24,14 @@ inline double StreamCycles(double floats) { return floats * sizeof(float) / 12; 
 // A model's weights outgrow every cache, so they come from memory, where activations often do not.
 inline double WeightCycles(double floats) { return 2 * StreamCycles(floats); }
 
+// Of reading or writing `floats`, when one core goes through `footprint` floats before it comes back to them.
+inline double TouchCycles(double floats, double footprint) {
+  const double share = footprint * sizeof(float) / L2CacheBytes();
+  return StreamCycles(floats) * (share < 0.4 ? 0.15 : share < 4 ? 0.5 : 1.25);
+}
+
+inline double BarrierCycles(int threads) { return 4000.0 * threads; }
+
 // Arithmetic hides most of the time that the weights take to arrive, or the reverse.
 inline double Overlapped(double a, double b) { return std::max(a, b) + std::min(a, b) / 4; }
 

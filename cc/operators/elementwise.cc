@@ -185,9 +185,9 @@ class Pass {
 class ElementwisePlan : public Plan {
  public:
   ElementwisePlan(const std::vector<std::string>& text, DimSpan values,
-                  const std::vector<std::string>& reductions, const std::vector<Operand>& inputs,
-                  int threads) {
-    const Program::Parsed parsed(text, inputs);
+                  const std::vector<std::string>& reductions, const std::vector<Operand>& inputs, int threads,
+                  bool cold_output = false) {
+    Program::Parsed parsed(text, inputs);
     Require(reductions.empty() || reductions.size() == values.size(),
             "Each result needs a reduction, which may be empty");
     std::map<Dims, std::vector<Result>> by_shape;
@@ -198,6 +198,7 @@ class ElementwisePlan : public Plan {
       const Result result(outputs.size(), value, parsed.values[value],
                           reductions.empty() ? "" : reductions[outputs.size()]);
       Require(result.summed || stored.insert(value).second, "Result ", value, " is listed twice");
+      parsed.values[value].cold = cold_output && !result.summed;
       by_shape[parsed.values[value].shape].push_back(result);
       outputs.push_back(result.operand);
     }
@@ -232,7 +233,7 @@ Candidates<Plan> PlanElementwise(const Problem& problem) {
   return Only<ElementwisePlan>(
       "blocks", attributes.Strings("program"), attributes.Ints("results"),
       attributes.Has("reductions") ? attributes.Strings("reductions") : std::vector<std::string>(),
-      problem.inputs, problem.threads);
+      problem.inputs, problem.threads, problem.cold_output);
 }
 
 }  // namespace cpuopt

@@ -35,6 +35,7 @@ struct Call {
   const Threads& threads;
   Weights& weights;
   const Partials* partials = nullptr;
+  absl::Span<const bool> disposable;  // for a plan that asks: the inputs that it may write over
 
   const float* In(int index) const { return static_cast<const float*>(inputs[index]); }
   float* Out(int index = 0) const { return static_cast<float*>(outputs[index]); }
@@ -74,10 +75,20 @@ struct Planned {
 // Immutable once made, so calls may share it. It is not run when all its outputs are empty.
 struct Plan : Planned {
   virtual void Run(const Call& call) const = 0;
+  // For a plan inside another, whose outputs may be empty or only reshaped.
+  void RunNested(const Call& call) const {
+    if (only_reshapes) return void(std::copy_n(call.In(0), outputs[0].size(), call.Out()));
+    if (!empty()) Run(call);
+  }
+  bool empty() const {
+    return std::all_of(outputs.begin(), outputs.end(),
+                       [](const Operand& output) { return output.size() == 0; });
+  }
 
   std::vector<Operand> outputs;
   std::vector<int> reusable_inputs;  // whose buffer may also be the first output's
-  bool only_reshapes = false;        // the first output is the first input, and Run is not needed
+  bool overwrites_inputs = false;
+  bool only_reshapes = false;  // the first output is the first input, and Run is not needed
 };
 
 // An algorithm that might solve a problem. `make` returns null if, on a closer look, it cannot.

@@ -49,12 +49,15 @@ class Attributes {
 };
 
 struct Operand {
-  Dims shape;  // for an input that holds a shape: its values
+  Dims shape;
   DataType type = DataType::kFloat32;
   bool constant = false;  // a weight, from which packed copies may be cached
+  bool cold = false;      // a part of a larger tensor, and not in the cache however small it is
+  bool is_shape = false;  // the input holds a shape, and `shape` is its values
 
   int64_t rank() const { return shape.size(); }
   int64_t size() const { return Product(shape); }
+  int64_t bytes() const { return is_shape ? 0 : size() * InfoOf(type).bytes; }
 };
 
 // Everything that a plan may depend on.
@@ -62,6 +65,7 @@ struct Problem {
   const Attributes& attributes;
   std::vector<Operand> inputs;
   int threads;
+  bool cold_output = false;
 };
 
 }  // namespace cpuopt

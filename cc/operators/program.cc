@@ -98,9 +98,10 @@ Program::Program(const Parsed& parsed, DimSpan results) {
   AddSteps(parsed, last_use, slots);
   std::vector<int> streamed;
   const int64_t size = parsed.values[results[0]].size();
-  for (int value = 0; value < values && size * int64_t{sizeof(float)} > L2CacheBytes() / 2; ++value) {
+  for (int value = 0; value < values; ++value) {
     const bool outside = value < inputs ? last_use[value] != kUnused : last_use[value] == values;
-    if (outside && parsed.values[value].size() == size && bytes_of(value) == sizeof(float))
+    const bool cold = parsed.values[value].cold || size * int64_t{sizeof(float)} > L2CacheBytes() / 2;
+    if (outside && cold && parsed.values[value].size() == size && bytes_of(value) == sizeof(float))
       streamed.push_back(slots[value]);
   }
   if (operations_ > 1) Prefetch(streamed);

@@ -13,7 +13,7 @@ using Planner = Candidates<Plan>(const Problem&);
 Planner PlanAssemble, PlanAttention, PlanChain, PlanConv, PlanConvFilterGradient, PlanGather,
     PlanConvTranspose, PlanCrossEntropy, PlanEinsum, PlanElementwise, PlanEpilogue, PlanGroupNorm,
     PlanLayerNorm, PlanMatMul, PlanPool, PlanPoolGradient, PlanProjections, PlanQuantizedConv,
-    PlanQuantizedMatMul, PlanReduce, PlanSoftmax, PlanTranspose;
+    PlanQuantizedMatMul, PlanReduce, PlanRegion, PlanSoftmax, PlanTranspose, PlanUniform;
 
 struct Operator {
   const char* op;
@@ -42,8 +42,11 @@ inline constexpr Operator kOperators[] = {
     {"CpuoptProjections", PlanProjections},
     {"CpuoptQuantizedConv", PlanQuantizedConv},
     {"CpuoptQuantizedMatMul", PlanQuantizedMatMul},
+    {"CpuoptRandomUniform", PlanUniform, 0, true},
     {"CpuoptReduce", PlanReduce},
+    {"CpuoptRegion", PlanRegion},
     {"CpuoptSoftmax", PlanSoftmax},
+    {"CpuoptStatelessUniform", PlanUniform, 0, true},
     {"CpuoptTranspose", PlanTranspose},
     {"CpuoptUpdate", PlanElementwise, -1, true},
 };

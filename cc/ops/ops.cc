@@ -42,6 +42,8 @@ namespace cpuopt {
 #define WITH_PRECISION() \
   Attr("precision: {'fp32', 'allow_bf16', 'bf16', 'int8'} = 'fp32'").Attr("input_range: list(float) = []")
 
+#define ELEMENT_TYPES "{float, double, int32, int64, bool}"
+
 #define WITH_IMAGE() Input("images: parts * float").Attr("parts: int >= 1").Attr("repeats: list(int) = []")
 
 // clang-format off
@@ -65,7 +67,7 @@ CPUOPT_OP("CpuoptProjections")
 CPUOPT_OP("CpuoptAttention")
     .Input("query: float").Input("key: float").Input("value: float").Input("args: Targs")
     .Output("output: float")
-    .Attr("Targs: list({float, double, int32, int64, bool}) >= 0")
+    .Attr("Targs: list(" ELEMENT_TYPES ") >= 0")
     .Attr("scores_equation: string").Attr("program: list(string) = []").Attr("output_equation: string")
     .SetShapeFn(AttentionShape);
 
@@ -99,6 +101,22 @@ CPUOPT_OP("CpuoptChain")
     .Attr("count: int >= 1").Attr("results: int >= 1").Attr("shapes: list(shape)")
     .Attr("stages: list(string)").Attr("stage_inputs: list(int)")
     .SetShapeFn(tensorflow::shape_inference::ExplicitShapes);
+
+CPUOPT_OP("CpuoptRegion")
+    .Input("inputs: Tin").Output("outputs: Tout")
+    .Attr("Tin: list(" ELEMENT_TYPES ")").Attr("Tout: list(" ELEMENT_TYPES ")").Attr("shapes: list(shape)")
+    .Attr("steps: list(string)").Attr("results: list(int)").Attr("shape_inputs: list(int) = []")
+    .SetShapeFn(tensorflow::shape_inference::ExplicitShapes);
+
+CPUOPT_OP("CpuoptRandomUniform")
+    .Input("shape: Tshape").Output("output: float")
+    .Attr("Tshape: {int32, int64}").Attr("seed: int = 0").Attr("seed2: int = 0")
+    .SetIsStateful().SetShapeFn(tensorflow::shape_inference::RandomShape);
+
+CPUOPT_OP("CpuoptStatelessUniform")
+    .Input("shape: Tshape").Input("key: uint64").Input("counter: uint64").Output("output: float")
+    .Attr("Tshape: {int32, int64}")
+    .SetShapeFn(tensorflow::shape_inference::RandomShape);
 
 CPUOPT_OP("CpuoptGather")
     .Input("table: float").Input("indices: Tindices").Output("output: float")
@@ -158,13 +176,13 @@ CPUOPT_OP("CpuoptTranspose")
 
 CPUOPT_OP("CpuoptElementwise")
     .Input("inputs: Tin").Output("outputs: Tout")
-    .Attr("Tin: list({float, double, int32, int64, bool})").Attr("Tout: list({float, double, int32, int64, bool})")
+    .Attr("Tin: list(" ELEMENT_TYPES ")").Attr("Tout: list(" ELEMENT_TYPES ")")
     .Attr("program: list(string)").Attr("results: list(int)").Attr("reductions: list(string) = []")
     .SetShapeFn(ElementwiseShape);
 
 CPUOPT_OP("CpuoptUpdate")
     .Input("variables: count * resource").Input("inputs: Tin")
-    .Attr("count: int >= 1").Attr("Tin: list({float, double, int32, int64, bool}) >= 0")
+    .Attr("count: int >= 1").Attr("Tin: list(" ELEMENT_TYPES ") >= 0")
     .Attr("program: list(string)").Attr("results: list(int)").Attr("assigned: list(int)")
     .SetShapeFn(tensorflow::shape_inference::NoOutputs);
 

@@ -21,7 +21,7 @@
   X(Div, 2, hn::Div(a, b))                                       \
   X(SquaredDifference, 2, hn::Mul(hn::Sub(a, b), hn::Sub(a, b))) \
   X(ReluGrad, 2, ReluGradient(a, b))                             \
-  X(Relu6Grad, 2, hn::Mul(a, hn::IfThenElseZero(hn::And(hn::Gt(b, Splat(0)), hn::Lt(b, Splat(6))), Splat(1))))
+  X(Relu6Grad, 2, ReluGradient(a, hn::Mul(b, hn::Sub(Splat(6), b))))
 
 HWY_BEFORE_NAMESPACE();
 namespace cpuopt::simd::HWY_NAMESPACE {

@@ -7,7 +7,7 @@ import tensorflow as tf
 import tf_keras
 
 from tests import reference
-from tests.support import assert_close, check, check_model, normal, traced, watching
+from tests.support import JOINING, assert_close, check, check_model, normal, traced, watching
 
 SEQUENCE, IMAGE, VOLUME = (3, 11, 16), (2, 10, 12, 16), (2, 6, 6, 6, 8)
 CONV, TRANSPOSED = ["CpuoptFusedConv"], ["CpuoptFusedConvTranspose"]
@@ -142,7 +142,7 @@ def test_predict_evaluate_and_fit(library):
     x, y = normal(10, 6, 6, 3), normal(10, 4, 4, 4)
     w, b = model.get_weights()
     expected = np.maximum(reference.conv(x, w) + b, 0)
-    with watching() as rewrites:
+    with watching(JOINING) as rewrites:
         assert_close(model.predict(x, batch_size=4, verbose=0), expected)
         assert_close(model.evaluate(x, y, verbose=0), np.mean((expected - y) ** 2))
         model.fit(x, y, verbose=0)

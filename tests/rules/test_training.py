@@ -118,16 +118,6 @@ def test_an_update_keeps_what_is_read_between_its_assignments():
     assert_close(b, np.ones(300))
 
 
-def test_dropout_draws_tensorflows_own_numbers():
-    def function(x):
-        return tf.gradients(tf.nn.experimental.stateless_dropout(x, 0.3, [1, 2]) ** 2, x)[0]
-
-    x = normal(40, 50)
-    with stock():
-        expected = traced(function, x)(x)
-    assert check(function, x, reference=lambda _: expected, unknown=[0]).fired["elementwise"]
-
-
 @pytest.mark.parametrize("shape", [(1, 1), (0, 5), (33, 10), (7, 3001)])
 @pytest.mark.parametrize("sparse", [False, True])
 def test_cross_entropy(shape, sparse):

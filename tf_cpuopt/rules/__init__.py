@@ -24,7 +24,9 @@ from tf_cpuopt.rules import (
     precision,
     program,
     projections,
+    random,
     reduce,
+    regions,
     scalars,
     simplify,
     stock_fused,
@@ -67,6 +69,8 @@ PHASES: list[Sweep | Pass] = [
     training_batch_norm.training_batch_norm,
     Sweep([*simplify.RULES, *_FOLD]),
     Sweep(attention.RULES),
+    Sweep(random.RULES),
+    random.stateful_uniform,
     demand.one_position,
     demand.every_other_pixel,
     precision.reduced_precision,
@@ -76,6 +80,7 @@ PHASES: list[Sweep | Pass] = [
     elementwise.elementwise,
     weights.constant_weights,
     chain.chains,
+    regions.regions,
 ]
 
 # A graph with none of these ops never reaches Python.

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from google.protobuf import text_format
-from tensorflow.core.framework import node_def_pb2
-
-from tf_cpuopt.graph import attributes
 from tf_cpuopt.graph.ir import FLOAT, Graph, Node
 from tf_cpuopt.rewrite.builder import Builder
+from tf_cpuopt.rules.nested import as_text
 
 _LONGEST = 8
 _MULTIPLY = ("CpuoptFusedConv", "CpuoptEinsum")
@@ -42,16 +39,6 @@ def _next_stage(node: Node) -> Node | None:
     return user if follows and _is_stage(user) and user.attrs.get("parts", 1) == 1 else None
 
 
-def _text(stage: Node) -> str:
-    attrs = {
-        name: value
-        for name, value in stage.attrs.items()
-        if name not in ("constant_inputs", "format_version")
-    }
-    definition = node_def_pb2.NodeDef(op=stage.op, attr=attributes.encode(stage.op, attrs))
-    return str(text_format.MessageToString(definition, as_one_line=True))
-
-
 def _join(graph: Graph, stages: list[Node], results: list[Node]) -> None:
     inputs, constant = stages[0].inputs[:1], []
     for stage in stages:
@@ -65,7 +52,7 @@ def _join(graph: Graph, stages: list[Node], results: list[Node]) -> None:
         count=len(inputs),
         results=len(results),
         shapes=tuple(result.output.shape for result in results),
-        stages=tuple(map(_text, stages)),
+        stages=tuple(map(as_text, stages)),
         stage_inputs=tuple(len(stage.inputs) - 1 for stage in stages),
         constant_inputs=tuple(constant),
     )

@@ -18,7 +18,7 @@ from tf_cpuopt.rules.program import Program, cost_of, is_elementwise, outside_in
 
 _SMALL = 256  # elements
 _LONGEST = 48  # operations; a longer program's values would outgrow the L1 cache
-_WORTH_REPEATING = 4  # operations
+_WORTH_REPEATING = {1: 12, 2: 4}  # operations, by how many tensors they read
 
 
 def _is_small(shape: Shape | None) -> bool:
@@ -100,7 +100,7 @@ class _Planner:
         nodes[node] = None
         cone = self.cones[node] = _Cone(nodes, reads, sum(map(cost_of, nodes)))
         dear = cone.cost > _LONGEST or (
-            len(node.output.users) > 1 and (cone.cost > _WORTH_REPEATING or len(reads) > 2)
+            len(node.output.users) > 1 and cone.cost > _WORTH_REPEATING.get(len(reads) or 2, 0)
         )
         if (
             dear

@@ -10,6 +10,7 @@ import functools
 
 from tf_cpuopt.graph.ir import FLOAT, VIEWS, Graph, Node, Value
 from tf_cpuopt.rewrite.builder import Builder
+from tf_cpuopt.rules.in_place import become
 
 _PASS_ON = VIEWS | {"Enter", "Switch", "_SwitchN"}
 _READS = {"ReadVariableOp", "VariableShape", "VarIsInitializedOp", "ResourceGather", "ResourceGatherNd"}
@@ -80,6 +81,4 @@ def constant_weights(graph: Graph) -> None:
         for node in reads
         if node.op == "ReadVariableOp" and not node.foreign and node.output.dtype == FLOAT
     ):
-        read.op, read.attrs, read.source = "CpuoptReadWeight", {}, None
-        for successor in read.successors():
-            successor.rewired = True
+        become(read, "CpuoptReadWeight")

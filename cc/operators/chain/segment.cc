@@ -23,18 +23,11 @@ int64_t Floats(const Operand& operand, const Tile& tile) {
   return Product(TileShape(operand.shape, operand.rank(), tile));
 }
 
-// Of writing a tensor and reading it again, beyond what that costs within one core's cache.
-double TrafficCycles(int64_t floats, int threads) {
-  const double share = double(floats) * sizeof(float) / threads / L2CacheBytes();
-  return StreamCycles(floats) * (share < 0.4 ? 0.3 : share < 4 ? 1 : 2.5);
-}
-
-double BarrierCycles(int threads) { return 4000.0 * threads; }
-
 }  // namespace
 
 Segment::Cut Segment::Whole(const Stage& stage, int threads) {
-  return {.cycles = stage.cycles() + TrafficCycles(stage.output().size(), threads) + BarrierCycles(threads)};
+  return {.cycles = stage.cycles() + 2 * TouchCycles(stage.output().size(), stage.output().size() / threads) +
+                    BarrierCycles(threads)};
 }
 
 Segment::Cut Segment::Tiled(absl::Span<const Stage> stages, int threads) {
@@ -67,7 +60,8 @@ Segment::Cut Segment::Tiled(absl::Span<const Stage> stages, int threads) {
     for (size_t i = 0; i < stages.size(); ++i) each += stages[i].PlanTile(made.rbegin()[i])[0].cycles + 1500;
     const double turns =
         tiles < 8 * threads ? RoundUp(tiles, threads) : double(output.size()) / Floats(output, made[0]);
-    cut.cycles = each * turns + TrafficCycles(output.size(), threads) + BarrierCycles(threads) +
+    cut.cycles = each * turns + 2 * TouchCycles(output.size(), output.size() / threads) +
+                 BarrierCycles(threads) +
                  StreamCycles(weight_bytes / sizeof(float)) * (std::min<int64_t>(tiles, threads) - 1) / 2;
     if (cut.cycles < best.cycles) best = cut;
   }

@@ -109,8 +109,7 @@ void Stage::Run(const Plan& plan, const Call& chain, const Tile* made, const flo
         made && i >= first_aligned_ ? TileOffset(inputs_[i].shape, output().rank(), *made) : 0;
     inputs.push_back(chain.In(first_side_ + i - 1) + offset);
   }
-  if (plan.only_reshapes) return void(std::copy_n(in, plan.outputs[0].size(), out));
-  if (plan.outputs[0].size()) plan.Run({inputs, {out}, chain.threads, chain.weights, chain.partials});
+  plan.RunNested({inputs, {out}, chain.threads, chain.weights, chain.partials});
 }
 
 Dims TileShape(Dims shape, size_t rank, const Tile& tile) {

@@ -63,7 +63,7 @@ Convolution Convolution::Of(const Problem& problem, const Image& image, int filt
              steps = DenseStrides({taps[0], taps[1], taps[2], in, out});
   conv.filter = {filter_input, filter.constant, 0, {steps[0], steps[1], steps[2]}, out, 1, out / groups};
   conv.output_steps = conv.DenseOutputSteps();
-  conv.precision = Precision::Of(problem.attributes);
+  conv.precision = Precision::Of(problem.attributes), conv.cold_output = problem.cold_output;
   return conv;
 }
 

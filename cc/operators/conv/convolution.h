@@ -24,6 +24,7 @@ struct Convolution {
 
   Dims output_steps;  // for the batch and the three axes
   Precision precision;
+  bool cold_output = false;
 
   // With a dense filter at `filter_input`, and a dense output.
   static Convolution Of(const Problem& problem, const Image& image, int filter_input);

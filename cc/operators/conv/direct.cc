@@ -8,7 +8,7 @@ namespace {
 
 Contraction AsContraction(const Convolution& conv, const PaddedImage& padded) {
   const Convolution::Filter& filter = conv.filter;
-  Contraction c{.b_constant = filter.constant};
+  Contraction c{.b_constant = filter.constant, .cold_c = conv.cold_output};
   c.batch.Add(conv.groups, {conv.group_in(), filter.group_step, conv.group_out(), conv.group_out()});
   c.rows.Add(conv.image.batch(), {padded.steps()[0], conv.output_steps[0]});
   for (int i = 0; i < 3; ++i) {

@@ -1,0 +1,369 @@
+"""Builds the graph that a `Recipe` describes, and compares its rewritten form with a reference.
+
+The reference runs the same steps eagerly in float64 on stock kernels, so no graph optimizer sees it.
+"""
+
+import contextlib
+import copy
+import math
+import random
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+import tensorflow as tf
+from hypothesis import strategies as st
+from tensorflow.python import pywrap_tfe
+from tensorflow.python.eager import context
+from tensorflow.python.ops import control_flow_util_v2
+
+import tf_cpuopt
+from tests.safety.steps import KINDS
+from tests.support import watching
+from tf_cpuopt import hook
+
+TOLERANCE = 2e-4  # of a result's largest value, or of 1
+_ROUNDING = 1e-6  # what one step may add in float32, of its largest value
+_SIZES = (1, 2, 3, 4, 5, 8, 8, 9, 16, 17, 32)
+_MOST_ELEMENTS = 12000  # of one example; a graph that outgrows this ends there
+
+
+class Step(NamedTuple):
+    kind: str
+    seed: int = 0  # of every choice within it
+    back: int = 0  # how many values before the latest its input is
+
+
+class Recipe(NamedTuple):
+    steps: list
+    sizes: tuple = (4, 5, 8)  # of one example
+    batches: tuple = (2, 2)  # of the two calls
+    unknown: tuple = ()  # the axes whose sizes the graph does not know
+    mode: str = "forward"
+    runner: str = "function"
+    poison: float = 0.0  # an element of the second call's input
+
+
+def _recipe(seed, kept):
+    """Hypothesis fills a structure of many draws with repeats, so one seed decides all. It shrinks a failure
+    by clearing bits of `kept`, each of which keeps a step or a complication.
+    """
+    rng = random.Random(seed)
+    steps = [
+        Step(rng.choice(list(KINDS)), rng.getrandbits(16), rng.choice([0, 0, 0, 1, 2])) for _ in range(4)
+    ]
+    sizes = rng.choices(_SIZES, k=rng.randint(1, 4))
+    while math.prod(sizes) > _MOST_ELEMENTS:
+        sizes[sizes.index(max(sizes))] //= 2
+    complications = {
+        "unknown": rng.choice([(0,), (0,), (0,), (0, 1), (0, 1, 2), (1,), (len(sizes),)]),
+        "mode": rng.choice(["forward", "backward", "backward", "train"]),
+        "runner": rng.choice(["function", "function", "function", "unlowered", "session"]),
+        "poison": rng.choice([0.0, 0.0, math.nan, math.nan, math.inf, -math.inf]),
+    }
+    if complications["mode"] != "forward" and any(step.kind == "pool" for step in steps):
+        complications["poison"] = 0.0  # which pixel takes the gradient of a window with a NaN is not defined
+    return Recipe(
+        [step for bit, step in enumerate(steps) if kept >> bit & 1] or steps[:1],
+        tuple(sizes),
+        (rng.choice([1, 2, 3]), rng.choice([0, 1, 1, 2, 2, 3, 3, 7])),
+        **{name: value for bit, (name, value) in enumerate(complications.items(), 4) if kept >> bit & 1},
+    )
+
+
+RECIPES = st.builds(_recipe, st.binary(min_size=8, max_size=8), st.integers(0, 255))
+
+
+class Inconclusive(Exception):  # noqa: N818
+    """The reference cannot judge the rewrite, for the reason given."""
+
+
+class Site:
+    """What a step chooses from. It makes the same choices whenever it is built, at any batch size."""
+
+    def __init__(self, graph, path, seed, sizes, others, may_tap=True):
+        self._graph, self._path, self._rng = graph, path, random.Random(seed)
+        self._others, self._may_tap = others, may_tap
+        self.sizes, self.rank, self.channels = sizes, len(sizes) + 1, sizes[-1]
+        self.forward_only = graph.recipe.mode == "forward"
+        self.exact, self.may_write = graph.dtype == tf.float64, graph.recipe.runner != "session"
+
+    def pick(self, *options):
+        return self._rng.choice(options)
+
+    def maybe(self, chance=0.5):
+        return self._rng.random() < chance
+
+    def shuffled(self, items):
+        return self._rng.sample(list(items), len(items))
+
+    def size(self):
+        return self.pick(*_SIZES)
+
+    def axes(self):
+        some = sorted(self.shuffled(range(self.rank))[: self.pick(1, 2, 3)])
+        inner = list(range(1, self.rank))
+        return self.pick(inner[-1:], inner[-1:], inner[-2:], inner[:-1] or inner, [0, *inner[:-1]], some)
+
+    def broadcastable(self):
+        return [self.pick(1, size) for size in self.sizes][self.pick(*range(self.rank)) :]
+
+    def near(self, constant):
+        """Mostly `constant` itself. A whole number stays one, since it may be an exponent."""
+        if not self.maybe(0.08):
+            return constant
+        return constant * self.pick(1.01, -1) if constant % 1 else constant + 1
+
+    def dims(self, x):
+        return [tf.shape(x)[axis] if size is None else size for axis, size in enumerate(x.shape)]
+
+    def other(self):
+        """A value of the input's shape, which may be the input."""
+        return self.pick(*self._others)
+
+    def without_others(self):
+        """For values of another shape."""
+        site = copy.copy(self)
+        site._others = []
+        return site
+
+    def twin(self, x):
+        """Mostly `x` itself, where a pattern needs one tensor twice."""
+        return x if not self.maybe(0.1) else self.other() if self._others else x * 0.5
+
+    def operand(self):
+        return self.pick(
+            self.other,
+            self.other,
+            lambda: self.weight(self.channels),
+            lambda: self.weight(*self.broadcastable()),
+            lambda: tf.reduce_mean(self.other(), self.pick(*range(1, self.rank)), True),
+            lambda: self.opaque(self.weight(*self.broadcastable())),
+        )()
+
+    def opaque(self, x):
+        """Hides its sizes from the graph."""
+        return tf.reshape(x, tf.constant(list(x.shape), tf.int32) + self._graph.call // 9)
+
+    def tap(self, value, chance=0.06):
+        """Now and then an inner value is fetched, or later steps wait for it."""
+        if self.maybe(chance) and self._may_tap:
+            self.pick(self._graph.fetched, self._graph.fetched, self._graph.awaited).append(value)
+        return value
+
+    def _values(self, shape, scale, positive):
+        seed = self._rng.getrandbits(32)
+        values = np.random.default_rng(seed).standard_normal(shape) * scale
+        values = np.asarray(abs(values) + 0.5 if positive else values, np.float32)
+        return (self._path, seed), values.astype(self._graph.dtype.as_numpy_dtype)
+
+    def variable(self, *shape, scale=0.7, positive=False):
+        return self._graph.variable(*self._values(shape, scale, positive), trainable=not positive)
+
+    def weight(self, *shape, scale=0.7, positive=False):
+        if self.maybe(0.6):
+            return tf.convert_to_tensor(self.variable(*shape, scale=scale, positive=positive))
+        return tf.constant(self._values(shape, scale, positive)[1])
+
+    def kernel(self, *shape, fan=None):
+        return self.weight(*shape, scale=(fan or math.prod(shape[:-1])) ** -0.5)
+
+    def statistics(self, channels):
+        """A mean, a variance, an offset and a scale."""
+        return [self.weight(channels, positive=index == 1) for index in range(4)]
+
+    def flag(self):
+        """0, 1 or 2, known only as the graph runs."""
+        self._graph.fetched.append(tf.tanh(self._others[0]))  # so that one of our kernels runs either way
+        return (self._graph.call + self.pick(0, 1, 2)) % 3
+
+    def nested(self):
+        """The body of a branch or a loop."""
+        kinds = [kind for kind in KINDS.values() if kind.nests and self.rank in kind.ranks]
+        kind, seed = self.pick(*kinds), self._rng.getrandbits(32)
+
+        def body(x, may_write=self.may_write):
+            site = Site(self._graph, self._path, seed, self.sizes, [x, *self._others], may_tap=False)
+            site.may_write = may_write
+            return kind.build(site, x)
+
+        if self.exact:  # its variables exist even if it never runs
+            body(self._others[0], may_write=False)
+        return body
+
+
+def _with_rank(sizes, rank):
+    """The same elements and channels, where there can be, under another rank."""
+    if rank == 2:
+        return (math.prod(sizes),)
+    pixels, inner = math.prod(sizes[:-1]), []
+    for left in range(rank - 2, 0, -1):
+        inner.append(max(n for n in range(1, round(pixels ** (1 / left)) + 1) if pixels % n == 0))
+        pixels //= inner[-1]
+    return (*inner, sizes[-1])
+
+
+class Graph:
+    def __init__(self, recipe, like=None, noise=None):
+        """The reference, or else a float32 graph `like` one that has run."""
+        self.recipe, self._noise = recipe, noise
+        self.dtype = tf.float32 if like else tf.float64
+        self.sizes = like.sizes if like else {}  # of each step's result
+        self.variables, self._initial = {}, {}
+        for key, (values, trainable) in like._initial.items() if like else ():
+            self.variable(key, np.float32(values), trainable)
+
+    def variable(self, key, values, trainable=True):
+        if key not in self.variables:
+            self.variables[key], self._initial[key] = tf.Variable(values, trainable), (values, trainable)
+        return self.variables[key]
+
+    def _rounded(self, x):
+        if self._noise is None:
+            return x
+        scale = np.abs(x.numpy()[np.isfinite(x)]).max(initial=0)
+        return x + self._noise.standard_normal(x.shape) * _ROUNDING * scale * (x.numpy() != 0)
+
+    def _forward(self, x):
+        values = [(self._rounded(x), self.recipe.sizes)]
+        for index, step in enumerate(self.recipe.steps):
+            kind, (x, sizes) = KINDS[step.kind], values[max(index - step.back, 0)]
+            if math.prod(sizes) > _MOST_ELEMENTS:
+                break
+            if len(sizes) + 1 not in kind.ranks:
+                sizes = _with_rank(sizes, kind.ranks[0])
+                x = tf.reshape(x, [-1, *sizes])
+            others = [x, *(value for value, its in values if its == sizes)]
+            with tf.control_dependencies(self.awaited):
+                self.awaited = []
+                y = kind.build(Site(self, index, step.seed, sizes, others), x)
+            if tf.executing_eagerly():
+                self.sizes[index] = tuple(y.shape[1:])
+                if np.abs(y.numpy()[np.isfinite(y)]).max(initial=0) > 1e4:
+                    raise Inconclusive("its values grow too large")
+            values.append((self._rounded(y), self.sizes[index]))
+        return values[-1][0]
+
+    def _train(self, key, gradient, step):
+        """Adam, with less to divide by than a rounding error could upset."""
+        w = self.variables[key]
+        m, v = (self.variable((key, name), np.zeros(w.shape, w.dtype.as_numpy_dtype), False) for name in "mv")
+        m.assign_add((gradient - m) * 0.1)
+        v.assign(v * 0.9 + tf.square(gradient) * 0.1)
+        w.assign_sub(m * (0.1 / tf.sqrt(1 + step)) / (tf.sqrt(v) + 1))
+
+    def __call__(self, x, call):
+        """Returns the values, and then the gradients by name."""
+        self.call, self.fetched, self.awaited = call, [], []
+        if self.recipe.mode == "forward":
+            return [self._forward(x), *self.fetched], {}
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = self._forward(x)
+            loss = tf.reduce_sum([tf.sin(y), y, y * y][self.recipe.steps[0].seed % 3])
+        sources = {"x": x} | {key: w for key, w in self.variables.items() if w.trainable}
+        gradients = tape.gradient(loss, list(sources.values()), unconnected_gradients="zero")
+        gradients = dict(zip(sources, map(tf.convert_to_tensor, gradients), strict=True))
+        if self.recipe.mode == "train" and self.recipe.runner != "session":
+            for key in list(gradients)[1:3]:
+                self._train(key, gradients.pop(key), tf.cast(call, self.dtype))
+        return [y, *self.fetched], {str(key): gradient for key, gradient in gradients.items()}
+
+
+def _inputs(recipe):
+    batches = recipe.batches if 0 in recipe.unknown else recipe.batches[1:] * 2
+    rng = np.random.default_rng(recipe.steps[0].seed)
+    inputs = [rng.standard_normal((batch, *recipe.sizes), np.float32) for batch in batches]
+    if recipe.poison and inputs[1].size:
+        inputs[1].flat[rng.integers(inputs[1].size)] = recipe.poison
+    return inputs
+
+
+def _results(graph, call, evaluate=lambda values: values):
+    """Of two calls, between which every other variable changes."""
+    results = {}
+    for index, x in enumerate(_inputs(graph.recipe)):
+        values, gradients = call(x.astype(graph.dtype.as_numpy_dtype), np.int32(index))
+        state = evaluate({key: tf.convert_to_tensor(w) for key, w in graph.variables.items()})
+        results |= {f"value {i} of call {index}": value for i, value in enumerate(values)}
+        results |= {f"gradient {key} of call {index}": value for key, value in gradients.items()}
+        results |= {f"variable {key} after call {index}": value for key, value in state.items()}
+        for key, w in graph.variables.items() if index == 0 else ():
+            if w.trainable and key[1] % 2:
+                evaluate(w.assign(np.asarray(state[key]) * -0.5))
+    return {name: np.asarray(value) for name, value in results.items()}
+
+
+@contextlib.contextmanager
+def bare_kernels():
+    """Otherwise each eager op is wrapped in a function, which takes milliseconds and reaches our pass."""
+    context.ensure_initialized()
+    pywrap_tfe.TFE_ContextSetRunEagerOpAsFunction(context.context()._handle, False)
+    try:
+        yield
+    finally:
+        pywrap_tfe.TFE_ContextSetRunEagerOpAsFunction(context.context()._handle, True)
+
+
+def _reference(recipe, noise=None):
+    graph, calls = Graph(recipe, noise=noise), tf_cpuopt.stats()["kernel_calls"]
+    with bare_kernels():
+        results = _results(graph, lambda x, call: graph(tf.constant(x), tf.constant(call)))
+    assert tf_cpuopt.stats()["kernel_calls"] == calls
+    return results, graph
+
+
+def _rewritten(recipe, reference):
+    shape = [None if axis in recipe.unknown else n for axis, n in enumerate(_inputs(recipe)[0].shape)]
+    if recipe.runner == "session":
+        config = tf.compat.v1.ConfigProto()
+        rewriter = config.graph_options.rewrite_options
+        rewriter.memory_optimization = rewriter.NO_MEM_OPT  # it aborts on some depthwise convolutions
+        with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
+            fed = tf.compat.v1.placeholder(tf.float32, shape), tf.compat.v1.placeholder(tf.int32, [])
+            graph = Graph(recipe, reference)
+            fetches = graph(*fed)
+            session.run([w.initializer for w in graph.variables.values()])
+            return _results(
+                graph, lambda *values: session.run(fetches, dict(zip(fed, values, strict=True))), session.run
+            )
+    graph = Graph(recipe, reference)
+    function = tf.function(
+        graph.__call__, [tf.TensorSpec(shape), tf.TensorSpec([], tf.int32)], autograph=False
+    )
+    with mock.patch.object(
+        control_flow_util_v2, "_DISABLE_LOWER_USING_SWITCH_MERGE", recipe.runner == "unlowered"
+    ):
+        function = function.get_concrete_function()
+    return _results(graph, lambda *values: function(*map(tf.constant, values)))
+
+
+def _error(actual, expected):
+    """As a multiple of the tolerance. Infinite where the shapes differ, or only one of the two is finite."""
+    finite = np.isfinite(expected)
+    if not np.array_equal(finite, np.isfinite(actual)):
+        return math.inf
+    return (
+        abs(actual[finite] - expected[finite]).max(initial=0)
+        / abs(expected[finite]).max(initial=1)
+        / TOLERANCE
+    )
+
+
+def compare(recipe):
+    """Returns the `Rewrites`."""
+    expected, reference = _reference(recipe)
+    with watching() as rewrites:
+        actual = _rewritten(recipe, reference)
+    assert actual.keys() == expected.keys()
+    wrong = {name: error for name in expected if (error := _error(actual[name], expected[name])) > 1}
+    if wrong and math.inf not in wrong.values():
+        noisy = [_reference(recipe, np.random.default_rng(seed))[0] for seed in range(8)]
+        if all(max(_error(run[name], expected[name]) for run in noisy) > wrong[name] / 4 for name in wrong):
+            raise Inconclusive("rounding errors move the reference as far")
+    with contextlib.suppress(tf.errors.OpError), hook.paused():
+        stock = wrong and _rewritten(recipe, reference)
+        if wrong and all(_error(actual[name], stock[name]) <= 1 for name in wrong):
+            raise Inconclusive("TensorFlow gives the same answer without us")
+    assert not wrong, wrong
+    return rewrites

@@ -200,7 +200,7 @@ def test_vtune_gets_a_task_for_each_op(tmp_path):
         ["gcc", "-shared", "-fPIC", Path(__file__).with_name("itt_collector.c"), "-o", collector], check=True
     )
     lines = succeeds(
-        MATMUL + ("run()"), INTEL_LIBITTNOTIFY64=str(collector), INTEL_ITTNOTIFY_GROUPS="all"
+        MATMUL + "run()", INTEL_LIBITTNOTIFY64=str(collector), INTEL_ITTNOTIFY_GROUPS="all"
     ).stdout.splitlines()
     assert lines == ["begin CpuoptEinsum Relu tiles", "end"]
 

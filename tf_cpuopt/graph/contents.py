@@ -83,7 +83,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Pack": lambda attrs, *parts: np.stack(parts, attrs["axis"]),
     "Prod": _prod,
     "StridedSlice": _strided_slice,
-    ("Slice"): _plain(
+    "Slice": _plain(
         lambda x, begin, size: x[
             tuple(slice(b, None if n == -1 else b + n) for b, n in zip(begin, size, strict=True))
         ]

@@ -48,7 +48,7 @@ def _split(graph: Graph, node: Node) -> None:
     used = {new: old for old, new in zip(node.inputs, node.outputs, strict=True) if new.users}
     b.commit(
         {
-            new: b.op(("Shape"), [old], new.shape, new.dtype, T=old.dtype, out_type=new.dtype)
+            new: b.op("Shape", [old], new.shape, new.dtype, T=old.dtype, out_type=new.dtype)
             for new, old in used.items()
         }
     )
@@ -56,7 +56,7 @@ def _split(graph: Graph, node: Node) -> None:
 
 def shapes_from_inputs(graph: Graph) -> None:
     for node in [
-        node for node in graph.nodes if node.op == ("ShapeN") and not node.foreign and not node.followers
+        node for node in graph.nodes if node.op == "ShapeN" and not node.foreign and not node.followers
     ]:
         _split(graph, node)
     sources: dict[Value, _Sources] = {}

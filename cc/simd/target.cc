@@ -1,5 +1,9 @@
 #include "cc/simd/target.h"
 
+#include <sys/auxv.h>
+
+#include <string>
+
 #include "cc/base/settings.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -23,8 +27,23 @@ namespace cpuopt::simd {
 HWY_EXPORT(TargetName);
 HWY_EXPORT(FloatLanes);
 
-const char* TargetName() { return HWY_DYNAMIC_DISPATCH(TargetName)(); }
+const char* TargetName() {
+  static const auto& name =
+      *new std::string(HWY_DYNAMIC_DISPATCH(TargetName)() + std::string(HasArmDots() ? "+BF16+I8MM" : ""));
+  return name.c_str();
+}
+
 int64_t FloatLanes() { return HWY_DYNAMIC_DISPATCH(FloatLanes)(); }
+
+bool HasArmDots() {
+#if HWY_ARCH_ARM_A64
+  auto has = [](unsigned long features) { return (getauxval(AT_HWCAP2) & features) == features; };
+  return has(HWCAP2_BF16 | HWCAP2_I8MM) &&
+         (!(getauxval(AT_HWCAP) & HWCAP_SVE) || has(HWCAP2_SVEBF16 | HWCAP2_SVEI8MM));
+#else
+  return false;
+#endif
+}
 
 void CapTargets() {
   // Better targets have lower bits.

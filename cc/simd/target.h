@@ -9,5 +9,7 @@ void CapTargets();
 
 const char* TargetName();
 int64_t FloatLanes();
+// Whether this is an Arm CPU with BF16 and I8MM.
+bool HasArmDots();
 
 }  // namespace cpuopt::simd

@@ -6,31 +6,34 @@ import hashlib
 import os
 import shutil
 from collections.abc import Iterator
+from functools import cache, partial
 from pathlib import Path
 
 from third_party.cache import cached
 from third_party.tensorflow import locate
 from tools.building.bazel import ROOT, build_library, pinned
-from tools.checks.run import PYTEST, Run, model_check
+from tools.checks.run import PYTEST, Run, model_check, succeeds
 
 # The C library that the cross compiler links against.
 SYSROOT = "/usr/aarch64-linux-gnu"
-# qemu's name for each CPU, and the Highway target that it must get. Emulated pointer authentication is slow.
+CONFIGS = "aarch64", "mkl_aarch64"
+# qemu's name for each CPU, and the kernels that it must get. Emulated pointer authentication is slow.
 CPUS = {
-    "SVE-128": ("max,pauth=off,sve-default-vector-length=16", "SVE"),
-    "SVE-256": ("max,pauth=off,sve-default-vector-length=32", "SVE"),
+    "SVE-128": ("max,pauth=off,sve-default-vector-length=16", "SVE+BF16+I8MM"),
+    "SVE-256": ("max,pauth=off,sve-default-vector-length=32", "SVE+BF16+I8MM"),
     "NEON": ("cortex-a72", "NEON_WITHOUT_AES"),
 }
 
 
-def _cross_built_tree() -> Path:
+@cache
+def _cross_built_tree(config: str) -> Path:
     """A copy of the Python code around the aarch64 library, which leaves the checkout's own in place."""
-    tree = ROOT / "build" / "aarch64"
+    tree = ROOT / "build" / config
     shutil.rmtree(tree, ignore_errors=True)
     for package in "tf_cpuopt", "tf_cpuopt_cli", "tests", "tools":
         shutil.copytree(ROOT / package, tree / package, ignore=shutil.ignore_patterns("lib"))
     shutil.copy(ROOT / "pyproject.toml", tree)
-    build_library("--config=aarch64", "--config=strict", into=tree / "tf_cpuopt" / "lib")
+    build_library(f"--config={config}", "--config=strict", into=tree / "tf_cpuopt" / "lib")
     return tree
 
 
@@ -43,12 +46,22 @@ def _python_path() -> list[Path]:
     return [Path(str(tensorflow.locate_file(""))), others]
 
 
-def runs(tests: list[str]) -> Iterator[Run]:
-    """A model optimized here and the kernel tests, on emulated SVE at two vector lengths and on NEON."""
-    tree, model = _cross_built_tree(), model_check()
+def _passes(config: str, cpu: str, *arguments: str) -> bool:
     python = pinned("python", "aarch64") / "bin" / "python"
-    environment = {"PYTHONPATH": os.pathsep.join(map(str, _python_path()))}
-    for name, (cpu, target) in CPUS.items():
-        emulated = ["qemu-aarch64", "-L", SYSROOT, "-cpu", cpu, str(python)]
-        yield Run(f"model on {name}", [*emulated, *model, target], tree, environment)
-        yield Run(f"tests on {name}", [*emulated, *PYTEST, *tests], tree, environment)
+    command = ["qemu-aarch64", "-L", SYSROOT, "-cpu", cpu, str(python), *arguments]
+    return succeeds(command, _cross_built_tree(config), PYTHONPATH=os.pathsep.join(map(str, _python_path())))
+
+
+def _model_passes(config: str, cpu: str, target: str) -> bool:
+    return _passes(config, cpu, *model_check(), target)
+
+
+def runs(tests: list[str]) -> Iterator[Run]:
+    """A model optimized here and the kernel tests, in both configs, on emulated SVE and NEON."""
+    for config in CONFIGS:
+        for name, (cpu, target) in CPUS.items():
+            yield Run(f"model on {name} in {config}", partial(_model_passes, config, cpu, target))
+            yield Run(
+                f"tests on {name} in {config}",
+                partial(_passes, config, cpu, *PYTEST, "-p", "tools.checks.sample", *tests),
+            )

@@ -2,31 +2,35 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from tools.building.bazel import ROOT
 
 PYTEST = ["-m", "pytest", "-q"]
+# tests/ops has no case in bfloat16.
+KERNEL_TESTS = ["tests/ops", "tests/test_precision.py", "-k", "not test_precision or bf16 or int8 or nan"]
 
 
 @dataclass
 class Run:
+    """Builds nothing until `passes` is called, so a run that is not selected costs nothing."""
+
     name: str
-    command: Sequence[str | Path]
-    tree: Path = ROOT
-    environment: Mapping[str, str] = field(default_factory=dict)
-
-    def passes(self) -> bool:
-        print(f"== {self.name}", flush=True)
-        return not subprocess.call(self.command, cwd=self.tree, env={**os.environ, **self.environment})
+    passes: Callable[[], bool]
 
 
+def succeeds(command: Sequence[str | Path], tree: Path = ROOT, **environment: str) -> bool:
+    return not subprocess.call(command, cwd=tree, env={**os.environ, **environment})
+
+
+@functools.cache
 def model_check() -> list[str]:
     """Saves a model and its answers on this CPU. Returns Python's arguments for checking them on another."""
     directory = ROOT / "build" / "model"

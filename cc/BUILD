@@ -1,10 +1,10 @@
 # The shared libraries that ship beside ours.
 filegroup(
     name = "bundled",
-    srcs = ["@highway//:libhwy_c.so"] + select({
-        "@platforms//cpu:x86_64": ["@onednn//:libdnnl_c.so"],
-        "//conditions:default": [],
-    }),
+    srcs = [
+        "//cc/onednn:bundled",
+        "@highway//:libhwy_c.so",
+    ],
     visibility = ["//:__pkg__"],
 )
 

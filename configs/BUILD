@@ -14,3 +14,9 @@ toolchain(
     toolchain = "@aarch64_gcc//:cc-compiler-aarch64",
     toolchain_type = "@bazel_tools//tools/cpp:toolchain_type",
 )
+
+config_setting(
+    name = "mkl_aarch64",
+    define_values = {"compute_library": "true"},
+    visibility = ["//cc:__subpackages__"],
+)

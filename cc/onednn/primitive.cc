@@ -1,5 +1,7 @@
 #include "cc/onednn/primitive.h"
 
+#include <mutex>
+
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "cc/base/memory.h"
@@ -27,7 +29,7 @@ class PoolAdapter : public dnnl::threadpool_interop::threadpool_iface {
   int get_num_threads() const override { return threads_.count(); }
   bool get_in_parallel() const override { return in_task_; }
   uint64_t get_flags() const override { return 0; }
-  void wait() override {}
+  void wait() {}  // overrides nothing in oneDNN 3.7
   void parallel_for(int tasks, const std::function<void(int, int)>& body) override {
     threads_.For(tasks, [&](int64_t task, int) {
       const bool outer = std::exchange(in_task_, true);
@@ -86,6 +88,9 @@ class Compiled : public Primitive {
     PoolAdapter pool(threads);
     dnnl_threadpool_interop_set_max_concurrency(threads.count());
     dnnl::stream stream = dnnl::threadpool_interop::make_stream(Engine(), &pool);
+#ifdef __aarch64__
+    const std::lock_guard lock(running_);
+#endif
     primitive_.execute(stream, arguments);
     stream.wait();
   }
@@ -96,6 +101,7 @@ class Compiled : public Primitive {
   std::unique_ptr<Compiled> packer_;
   Desc in_ = plan_.src_desc(0), weights_ = plan_.weights_desc(0), out_ = plan_.dst_desc(0);
   Desc scratch_ = plan_.scratchpad_desc();
+  mutable std::mutex running_;  // the Arm Compute Library keeps a call's addresses in the primitive
 };
 
 template <class Make>
@@ -114,6 +120,10 @@ std::unique_ptr<Primitive> UnlessReference(Make make) {
 
 void CapIsa() {
   using dnnl::cpu_isa;
+#ifdef __aarch64__
+  constexpr cpu_isa kNeon{1};  // oneDNN's public header names no Arm level
+  if (GetSettings().max_isa == Isa::kNeon) dnnl::set_max_cpu_isa(kNeon);
+#else
   // In the order of Isa.
   constexpr cpu_isa kCaps[] = {cpu_isa::avx,
                                cpu_isa::avx2,
@@ -124,6 +134,7 @@ void CapIsa() {
                                cpu_isa::avx512_core_amx};
   const size_t cap = static_cast<size_t>(GetSettings().max_isa);
   if (cap < std::size(kCaps)) dnnl::set_max_cpu_isa(kCaps[cap]);
+#endif
 }
 
 std::string Version() {
@@ -147,12 +158,17 @@ std::unique_ptr<Primitive> Convolution(const ConvolutionShape& shape, int thread
   return UnlessReference([&] {
     dnnl::memory::dims gaps = Vector(shape.dilations);
     for (auto& gap : gaps) --gap;
+    // The Arm Compute Library declines a filter with an axis of groups, even of one.
+    Desc filter = Describe(shape.filter);
+    if (shape.filter.shape[0] == 1) {
+      filter = Desc(Vector(DimSpan(shape.filter.shape).subspan(1)), kFloat,
+                    Vector(DimSpan(shape.filter.strides).subspan(1)));
+    }
     const dnnl::convolution_forward::primitive_desc plan(
         Engine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct, Describe(shape.in),
-        Desc(Vector(shape.filter.shape), kFloat, dnnl::memory::format_tag::any), Describe(shape.out),
+        Desc(filter.get_dims(), kFloat, dnnl::memory::format_tag::any), Describe(shape.out),
         Vector(shape.strides), gaps, Vector(shape.before), Vector(shape.after), PlanFor(threads));
-    return std::make_unique<Compiled>(
-        plan, Compiled::Reorder(Describe(shape.filter), plan.weights_desc(), threads));
+    return std::make_unique<Compiled>(plan, Compiled::Reorder(filter, plan.weights_desc(), threads));
   });
 }
 

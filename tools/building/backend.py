@@ -19,8 +19,9 @@ def _build_libraries(*flags: str) -> None:
     choices = list(locate.RELEASES)
     if os.environ.get(locate.VARIABLE) or locate.installed():
         choices = [os.environ.get(locate.VARIABLE, "")]
+    config = os.environ.get("TF_CPUOPT_CONFIG") or platform.machine()
     for index, choice in enumerate(choices):
-        target = f"--config={platform.machine()}", f"--repo_env={locate.VARIABLE}={choice}"
+        target = f"--config={config}", f"--repo_env={locate.VARIABLE}={choice}"
         build_library(*target, *flags, adding=index > 0)
 
 

@@ -1,0 +1,1 @@
+{ global: dnnl_*; local: *; };

@@ -43,7 +43,10 @@ def _python_path() -> list[Path]:
     requirements = [*(line for line in tensorflow.requires if "extra ==" not in line), "pytest"]
     name = f"aarch64-packages-{hashlib.sha256(str(requirements).encode()).hexdigest()[:12]}"
     others = cached(name, lambda target: locate.pip_install(target, "aarch64", *requirements))
-    return [Path(str(tensorflow.locate_file(""))), others]
+    # Apart from the others, since it requires TensorFlow.
+    keras_2 = f"tf-keras~={tensorflow.version.rpartition('.')[0]}.0"
+    keras = cached(keras_2, lambda target: locate.pip_install(target, "aarch64", "--no-deps", keras_2))
+    return [Path(str(tensorflow.locate_file(""))), others, keras]
 
 
 def _passes(config: str, cpu: str, *arguments: str) -> bool:

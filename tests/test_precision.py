@@ -52,6 +52,51 @@ def test_int8_scales_each_row_and_each_column(m, k, n):
     assert np.mean(errors < 1e-5) > 0.9 and np.max(errors) < 0.02  # a value halfway may round either way
 
 
+@pytest.mark.parametrize("window", [{}, {"strides": 2}, {"dilations": 2}], ids=str)
+def test_an_int8_convolution_scales_each_image(window):
+    x, w = normal(3, 9, 11, 20) * np.float32([1e-3, 1, 1e3])[:, None, None, None], normal(3, 3, 20, 70)
+    y = ops.fused_conv2d(x, tf.Variable(w), padding="SAME", precision="int8", **window)
+    expected = reference.conv(
+        quantized(x, (1, 2, 3), False), quantized(w, (0, 1, 2), True), padding="SAME", **window
+    )
+    for image, wanted in zip(y, expected, strict=True):
+        assert_close(image, wanted, 2e-3)  # a value halfway may round either way
+        assert np.median(abs(image - wanted)) < 1e-6 * wanted.max()
+
+
+def test_a_nan_reaches_only_its_windows_in_int8():
+    x = normal(2, 8, 8, 8)
+    x[1, 0, 0, 3] = np.nan
+    y = ops.fused_conv2d(x, normal(3, 3, 8, 5), padding="SAME", precision="int8")
+    assert np.isnan(y[1, :2, :2]).all() and np.isnan(y).sum() == 20
+
+
+NARROW = {
+    "matmul": lambda x, w: ops.fused_matmul(x, w[0, 0], bias=w[0, 0, 0], activation="gelu"),
+    "conv": lambda x, w: ops.fused_conv2d(x, w, residual=x, padding="SAME"),
+    "attention": lambda x, w: ops.attention(x, x, x, mask=w[0, 0, :6, :6], causal=True),
+    "norm": lambda x, w: ops.layer_norm(x, w[0, 0, 0]),
+    "pool": lambda x, w: ops.reduce_sum(ops.avg_pool(ops.multiply(x, w[0, 0, 0]), 2, 2), 1),
+}
+
+
+@pytest.mark.parametrize("dtype", [tf.bfloat16, tf.float16], ids=str)
+@pytest.mark.parametrize("name", NARROW)
+def test_ops_take_and_give_narrow_tensors(name, dtype):
+    def with_gradients(*inputs):
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            y = NARROW[name](*inputs)
+        upstream = np.sin(np.arange(np.prod(y.shape))).reshape(y.shape)
+        return y, *tape.gradient(y, inputs, tf.cast(upstream, y.dtype))
+
+    inputs = tf.cast(normal(2, 6, 6, 16), dtype), tf.cast(normal(3, 3, 16, 16) / 4, dtype)
+    expected = with_gradients(*(tf.cast(x, tf.float32) for x in inputs))
+    for actual, wanted in zip(with_gradients(*inputs), expected, strict=True):
+        assert actual.dtype == dtype
+        assert_close(tf.cast(actual, tf.float32), wanted, 2e-2)
+
+
 @pytest.mark.parametrize("precision", ["bf16", "int8"])
 def test_a_nan_stays_in_its_row(precision):
     a = normal(9, 70)
@@ -181,3 +226,17 @@ def test_fake_quantization_supplies_the_range(tmp_path):
     source = save(tmp_path / "qat", lambda x: tf.quantization.fake_quant_with_min_max_args(x, -1.3, 4) @ w, w)
     result = tf_cpuopt.optimize(source, tmp_path / "int8", "int8", [normal(20, 64)], 1e-5)
     assert len(result.reduced["serving_default"]) == 1
+
+
+def test_the_gate_tries_the_layers_of_a_loop(three_layers, tmp_path):
+    first, second, _ = three_layers[1]
+
+    def body(x):
+        return [tf.matmul(tf.matmul(x, first) + np.float32([300, *[0] * 63]), second, name="sensitive")]
+
+    source = save(
+        tmp_path / "loop", lambda x: tf.while_loop(lambda x: True, body, [x], maximum_iterations=2)[0]
+    )
+    result = tf_cpuopt.optimize(source, tmp_path / "int8", "int8", [normal(20, 64)])
+    (kept,) = result.kept_in_fp32["serving_default"]
+    assert kept.endswith("sensitive") and result.reduced["serving_default"]

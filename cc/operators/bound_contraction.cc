@@ -20,6 +20,11 @@ class TiledContraction::Bound::Rows {
       a += rows.begin * axes.inner_stride(kA), c_start += rows.begin * axes.inner_stride(kRowC);
       a_rows = p.a_rows_.data(), c_rows = p.c_rows_.data();
     }
+    for (int64_t row = rows.begin, each = p.shape_.rows_per_range; each && row < rows.end;) {
+      const float* range = bound.arrays_.ranges + row / each * 2;
+      for (const int64_t end = std::min(rows.end, RoundUp(row + 1, each)); row < end; ++row)
+        std::copy_n(range, 2, terms_ + 2 * (row - rows.begin));
+    }
   }
   Rows(const Rows&) = delete;
 
@@ -28,6 +33,7 @@ class TiledContraction::Bound::Rows {
     gemm.a = a + chunk.steps.begin * p.a_step_, gemm.a_rows = a_rows, gemm.a_step = p.a_step_;
     gemm.a_segments = &p.a_segments_[chunk.segments.begin];
     gemm.segments = chunk.segments.size(), gemm.depth = chunk.steps.size(), gemm.rows = count;
+    if (p.shape_.rows_per_range) gemm.depth = p.shape_.arithmetic->steps(gemm.depth), gemm.row_terms = terms_;
   }
 
   const float* a;
@@ -36,6 +42,7 @@ class TiledContraction::Bound::Rows {
 
  private:
   int64_t tables_[2][kTallestBlock];
+  float terms_[2 * kTallestBlock];
 };
 
 TiledContraction::Bound::Bound(const TiledContraction& plan, const Call& call, const Arrays& arrays)
@@ -90,11 +97,13 @@ void TiledContraction::Bound::PackB(int64_t batch, int64_t panel, const Chunk& c
   const TiledContraction& p = plan_;
   const simd::Arithmetic* arithmetic = p.shape_.arithmetic;
   const int64_t first = panel * p.width_, columns = std::min(p.width_, p.columns_ - first);
-  const int64_t steps = chunk.steps.size(), column_step = p.shape_.columns.inner_stride(0);
+  const int64_t steps = chunk.steps.size(), length = p.SegmentLength(chunk),
+                column_step = p.shape_.columns.inner_stride(0);
   const float* b = StartOfB(batch, chunk);
   float* row = arithmetic ? spare_.get(worker) : to;
   for (int64_t segment = chunk.segments.begin; segment < chunk.segments.end;
-       ++segment, row += steps * p.width_) {
+       ++segment, row += length * p.width_) {
+    std::fill(row + steps * p.width_, row + length * p.width_, 0.0f);
     const float* from = b + p.b_segments_[segment];
     if (p.b_columns_.empty()) {
       simd::PackPanel(from + first * column_step, steps, p.b_step_, columns, column_step, row, p.width_);
@@ -106,8 +115,8 @@ void TiledContraction::Bound::PackB(int64_t batch, int64_t panel, const Chunk& c
     }
   }
   if (arithmetic)
-    arithmetic->recode_columns(spare_.get(worker), chunk.size(), columns, p.width_, p.shape_.quantization,
-                               to);
+    arithmetic->recode_columns(spare_.get(worker), p.PaddedSize(chunk), columns, p.width_,
+                               p.shape_.quantization, to);
 }
 
 float* TiledContraction::Bound::SharedBlock(int64_t batch, int64_t block, int64_t chunk) const {
@@ -186,7 +195,7 @@ void TiledContraction::Bound::RunUnit(int64_t split, int64_t batch, int64_t bloc
   const Range chunks = Piece(p.chunks_.size(), p.splits_, split);
   float* c = (p.splits_ > 1 ? partial_sums_.get() + split * p.output_size() : arrays_.c) + rows.c_start;
 
-  simd::Gemm gemm{.c_rows = rows.c_rows, .rows = rows.count};
+  simd::Gemm gemm{.c_rows = rows.c_rows, .rows = rows.count, .whole_sums = p.shape_.quantization.whole_sums};
   auto multiply = [&](int64_t panel, int64_t index, int64_t to_next) {
     const Chunk& chunk = p.chunks_[index];
     const int64_t column = panel * p.width_;

@@ -7,18 +7,17 @@
 namespace cpuopt {
 
 Precision Precision::Of(const Attributes& attributes) {
+  if (!attributes.Has("precision")) return {};
   const std::string& name = attributes.String("precision");
   Precision precision{name == "int8"         ? kInt8
                       : name == "bf16"       ? kBf16
                       : name == "allow_bf16" ? kAllowBf16
                                              : kFp32};
-  precision.quantization.whole_weights = attributes.Has("whole_weights");
   const std::vector<float>& range = attributes.Floats("input_range");
   if (range.empty()) return precision;
   Require(range.size() == 2 && range[0] <= 0 && range[1] >= 0 && std::isnormal((range[1] - range[0]) / 255),
           "input_range must be two finite numbers on either side of zero");
-  precision.quantization.step = (range[1] - range[0]) / 255;
-  precision.quantization.zero_point = std::lround(-range[0] / precision.quantization.step);
+  precision.quantization.Cover(range[0], range[1]);
   return precision;
 }
 
@@ -55,7 +54,9 @@ double Contraction::Cycles() const {
   const double joining =
       depth.rank() > 1 && !transposed_a() ? 2 * Vectors(length) + 4 * length / depth.inner_size() : 0;
   const double for_a =
-      height * (Vectors(length) * arithmetic->vector_cycles + arithmetic->row_cycles + joining);
+      rows_per_range
+          ? 0
+          : height * (Vectors(length) * arithmetic->vector_cycles + arithmetic->row_cycles + joining);
   const double for_b = b_constant ? 0 : length * Vectors(width) * 1.5 * arithmetic->vector_cycles;
   return batch.count() * (Overlapped(multiplying, fetching) + for_a + for_b + 400) + 2000;
 }

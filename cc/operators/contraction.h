@@ -29,8 +29,13 @@ struct Contraction {
   bool plain_output = false;
   const simd::Arithmetic* arithmetic = nullptr;  // for plain multiply-adds
   simd::Quantization quantization;
+  // If not zero, A is in int8 already, and this many rows at a time share their terms. Its strides count
+  // words, but those of the depth elements, and each segment of the depth starts a word.
+  int64_t rows_per_range = 0;
 
-  bool transposed_a() const { return depth.inner_stride(0) > 1 && rows.inner_stride(0) == 1 && rows.rank(); }
+  bool transposed_a() const {
+    return !rows_per_range && depth.inner_stride(0) > 1 && rows.inner_stride(0) == 1 && rows.rank();
+  }
   bool in_int8() const { return arithmetic == &simd::Int8(); }
   // This in each arithmetic that `precision` allows. If the first has one, no other algorithm may be used.
   std::vector<Contraction> Variants(const Precision& precision) const;

@@ -25,7 +25,8 @@ TiledContraction::TiledContraction(const Contraction& contraction, int threads)
   LayOutBlocks();
   format_ = shape_.Name(absl::StrCat("panels ", width_));
   // Each chunk is recoded by itself.
-  if (shape_.arithmetic) absl::StrAppend(&format_, ToString({steps_, int64_t(chunks_.size())}));
+  if (shape_.arithmetic)
+    absl::StrAppend(&format_, ToString({SegmentLength(longest_), int64_t(chunks_.size())}));
   for (const auto& [axes, array] : {std::pair(&shape_.batch, 1), {&shape_.depth, 1}, {&shape_.columns, 0}}) {
     // Merged by B's strides alone, so that inputs of every size share one packed copy.
     Axes of_b(1);
@@ -38,21 +39,23 @@ TiledContraction::TiledContraction(const Contraction& contraction, int threads)
 void TiledContraction::CutDepth() {
   Axes segments = depth_ ? shape_.depth : Axes(2);
   a_step_ = segments.inner_stride(kA), b_step_ = segments.inner_stride(kB);
-  steps_ = depth_ ? segments.PopInner() : 0;
+  const bool one_to_a_word = shape_.rows_per_range && std::exchange(a_step_, 1) != 1;
+  steps_ = one_to_a_word ? 1 : depth_ ? segments.PopInner() : 0;
   a_segments_ = segments.AllOffsets(kA), b_segments_ = segments.AllOffsets(kB);
 
   // This chunk of the panel and the next, which is being fetched, take half the cache.
   const simd::Arithmetic* arithmetic = shape_.arithmetic;
   int64_t most = std::max<int64_t>(128, L2CacheBytes() / 4 / (simd::WidestPanel() * sizeof(float)));
-  if (arithmetic) most = std::min(most * arithmetic->elements, arithmetic->deepest);
+  if (arithmetic) most *= arithmetic->elements;
+  for (int64_t& offset : a_segments_) offset /= shape_.rows_per_range ? arithmetic->elements : 1;
   if (shape_.transposed_a()) most = std::min<int64_t>(most, 256);
-  if (shape_.in_int8()) most = depth_;
+  if (shape_.in_int8()) most = std::max<int64_t>(depth_, 1);
   const int64_t count = segments.count(), cuts = std::max<int64_t>(1, CeilDiv(steps_, most));
   const int64_t groups = CeilDiv(count, std::max<int64_t>(1, most / std::max<int64_t>(steps_, 1)));
   for (int64_t group = 0; group < groups; ++group) {
     for (int64_t cut = 0; cut < cuts; ++cut) {
       Chunk chunk{Piece(count, groups, group), Piece(steps_, cuts, cut), panel_length_};
-      panel_length_ += chunk.length = arithmetic ? arithmetic->length(chunk.size()) : chunk.size();
+      panel_length_ += chunk.length = arithmetic ? arithmetic->length(PaddedSize(chunk)) : chunk.size();
       chunks_.push_back(chunk);
     }
   }
@@ -69,8 +72,7 @@ int64_t TiledContraction::TallestBlock() const {
 }
 
 void TiledContraction::CutWork() {
-  tile_rows_ =
-      (shape_.arithmetic ? shape_.arithmetic->tile_rows : simd::TileRows)(std::min(width_, columns_));
+  tile_rows_ = simd::TileRows(std::min(width_, columns_));
   b_stays_in_cache_ = panel_length_ * panels_ * width_ * int64_t{sizeof(float)} <= L2CacheBytes() * 2 / 5;
   const int64_t tiles = CeilDiv(rows_, tile_rows_), wanted = TaskCount(shape_.Cycles(), threads_);
   row_blocks_ = rows_ <= TallestBlock() ? 1 : CeilDiv(tiles, TallestBlock() / tile_rows_);
@@ -91,7 +93,7 @@ void TiledContraction::CutWork() {
     row_blocks_ = std::min(tiles, RoundUp(row_blocks_, std::min<int64_t>(wanted, threads_)));
   panel_groups_ = std::min(panels_, CeilDiv(wanted, batch_ * row_blocks_));
   // A block that one task packs for itself is still in its cache.
-  const bool packs_a = shape_.arithmetic || shape_.transposed_a();
+  const bool packs_a = (shape_.arithmetic && !shape_.rows_per_range) || shape_.transposed_a();
   if (packs_a && !panels_first_ &&
       batch_ * row_blocks_ >= (b_stays_in_cache_ || shape_.transposed_a() ? 1 : 4) * threads_)
     panel_groups_ = 1;
@@ -111,13 +113,13 @@ void TiledContraction::LayOutBlocks() {
   if (shape_.transposed_a()) {
     block_step_ = RoundUp(tallest, lanes) + lanes, block_size_ = longest_.length * block_step_;
     block_rows_ = Multiples(tallest, 1);
-  } else if (shape_.arithmetic) {
+  } else if (shape_.arithmetic && !shape_.rows_per_range) {
     // An odd number of vectors keeps a tile's rows out of each other's cache sets.
     const int64_t row_step = (Vectors(longest_.length) | 1) * lanes;
     block_size_ = tallest * row_step;
     block_rows_ = Multiples(tallest, row_step);
   }
-  if (shape_.arithmetic) spare_size_ = (longest_.size() + 1) * std::max(width_, block_step_);
+  if (shape_.arithmetic) spare_size_ = (PaddedSize(longest_) + 1) * std::max(width_, block_step_);
 }
 
 int64_t TiledContraction::scratch_bytes() const {

@@ -24,6 +24,7 @@ class TiledContraction {
     const float* b;
     float* c;
     simd::Epilogue epilogue;
+    const float* ranges = nullptr;  // the terms of an A that is in int8 already
   };
 
   void Run(const Call& call, const Arrays& arrays) const;
@@ -50,6 +51,11 @@ class TiledContraction {
   Range RowsOf(int64_t block) const {
     return Piece(rows_, row_blocks_, block, rows_ < 16 * tile_rows_ ? 1 : tile_rows_);
   }
+  // The rows of B that a segment takes before it is recoded.
+  int64_t SegmentLength(const Chunk& chunk) const {
+    return RoundUp(chunk.steps.size(), shape_.rows_per_range ? shape_.arithmetic->elements : 1);
+  }
+  int64_t PaddedSize(const Chunk& chunk) const { return chunk.segments.size() * SegmentLength(chunk); }
   int64_t output_size() const { return batch_ * rows_ * columns_; }
   int64_t packed_size() const { return Product({batch_, panels_, panel_length_, width_}); }
   // With few blocks of rows it is cheaper to pack each panel as it is needed.

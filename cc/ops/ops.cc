@@ -23,13 +23,13 @@ namespace cpuopt {
 #define WITH_EPILOGUE() WITH_STEPS().Output("output: float")
 
 // The epilogue starts from the sums of (input - input_zero_point) * weight.
-#define WITH_QUANTIZED_EPILOGUE()         \
-  WITH_STEPS()                            \
-      .Output("output: Tout")             \
-      .Attr("Tin: {int8, uint8}")         \
-      .Attr("Tout: {float, int8, uint8}") \
-      .Attr("input_zero_point: int = 0")  \
-      .Attr("output_scale: float = 1")    \
+#define WITH_QUANTIZED_EPILOGUE()                \
+  Input("input_zero_point: int32")               \
+      .WITH_STEPS()                              \
+      .Output("output: Tout")                    \
+      .Attr("Tin: {int8, uint8}")                \
+      .Attr("Tout: {float, int8, uint8, int32}") \
+      .Attr("output_scale: float = 1")           \
       .Attr("output_zero_point: int = 0")
 
 #define WITH_WINDOW()                                 \
@@ -42,7 +42,7 @@ namespace cpuopt {
 #define WITH_PRECISION() \
   Attr("precision: {'fp32', 'allow_bf16', 'bf16', 'int8'} = 'fp32'").Attr("input_range: list(float) = []")
 
-#define ELEMENT_TYPES "{float, double, int32, int64, bool}"
+#define ELEMENT_TYPES "{float, double, int32, int64, bool, int8, uint8}"
 
 #define WITH_IMAGE() Input("images: parts * float").Attr("parts: int >= 1").Attr("repeats: list(int) = []")
 
@@ -92,21 +92,21 @@ CPUOPT_OP("CpuoptQuantizedMatMul")
     .SetShapeFn(MatMulShape);
 
 CPUOPT_OP("CpuoptQuantizedConv")
-    .Input("images: parts * Tin").Input("filter: int8").WITH_QUANTIZED_EPILOGUE()
-    .Attr("parts: int >= 1").Attr("repeats: list(int) = []").WITH_WINDOW().Attr("depthwise: bool = false")
+    .Input("image: Tin").Input("filter: int8").WITH_QUANTIZED_EPILOGUE()
+    .WITH_WINDOW().Attr("depthwise: bool = false")
     .SetShapeFn(ConvShape);
 
 CPUOPT_OP("CpuoptChain")
     .Input("inputs: count * float").Output("outputs: results * float")
     .Attr("count: int >= 1").Attr("results: int >= 1").Attr("shapes: list(shape)")
     .Attr("stages: list(string)").Attr("stage_inputs: list(int)")
-    .SetShapeFn(tensorflow::shape_inference::ExplicitShapes);
+    .SetShapeFn(GivenShapes);
 
 CPUOPT_OP("CpuoptRegion")
     .Input("inputs: Tin").Output("outputs: Tout")
     .Attr("Tin: list(" ELEMENT_TYPES ")").Attr("Tout: list(" ELEMENT_TYPES ")").Attr("shapes: list(shape)")
     .Attr("steps: list(string)").Attr("results: list(int)").Attr("shape_inputs: list(int) = []")
-    .SetShapeFn(tensorflow::shape_inference::ExplicitShapes);
+    .SetShapeFn(GivenShapes);
 
 CPUOPT_OP("CpuoptRandomUniform")
     .Input("shape: Tshape").Output("output: float")

@@ -212,7 +212,7 @@ absl::Status AssembleShape(InferenceContext* c) {
 }
 
 absl::Status ConvShape(InferenceContext* c) {
-  ShapeHandle image, filter = c->input(Attr<int>(c, "parts"));
+  ShapeHandle image, filter = c->input(std::max(1, Attr<int>(c, "parts")));
   TF_RETURN_IF_ERROR(AssembledImage(c, &image));
   TF_RETURN_IF_ERROR(Slide(c, filter, &image));
   TF_RETURN_IF_ERROR(c->WithRank(filter, c->Rank(image), &filter));
@@ -259,6 +259,12 @@ absl::Status CrossEntropyShape(InferenceContext* c) {
   c->set_output(0, c->Vector(c->Dim(logits, 0)));
   c->set_output(1, logits);
   return absl::OkStatus();
+}
+
+absl::Status GivenShapes(InferenceContext* c) {
+  if (Attr<std::vector<tensorflow::PartialTensorShape>>(c, "shapes").size() != size_t(c->num_outputs()))
+    return absl::InvalidArgumentError("shapes must have one shape for each result");
+  return tensorflow::shape_inference::ExplicitShapes(c);
 }
 
 absl::Status GatherShape(InferenceContext* c) {

@@ -8,7 +8,7 @@ namespace cpuopt {
 using ShapeFunction = absl::Status(tensorflow::shape_inference::InferenceContext*);
 
 ShapeFunction AssembleShape, AttentionShape, ConvShape, ConvTransposeShape, CrossEntropyShape, EinsumShape,
-    ElementwiseShape, FirstInputShape, MatMulShape, PoolShape, GatherShape, SecondInputAsShape,
+    ElementwiseShape, FirstInputShape, MatMulShape, PoolShape, GatherShape, GivenShapes, SecondInputAsShape,
     ProjectionsShape, ReduceShape, TransposeShape, VariableShape;
 
 }  // namespace cpuopt

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
 #include "cc/base/dims.h"
 #include "cc/simd/gemm.h"
 
@@ -9,14 +13,27 @@ namespace cpuopt::simd {
 struct Quantization {
   float step = 0;  // zero gives each row the range of its own values
   int zero_point = 0;
-  bool whole_weights =
-      false;  // B holds integers from -128 to 127; otherwise each column is scaled to fill them
+  // B holds integers from -128 to 127; otherwise each column is scaled to fill them.
+  bool whole_weights = false;
+  bool whole_sums = false;
+
+  // For values from `low` to `high`, which lie on either side of zero.
+  void Cover(float low, float high) {
+    step = std::max(high * (1.0f / 255) - low * (1.0f / 255), 0x1p-120f);
+    zero_point = low < 0 && std::isfinite(step) ? int(0.5f - low / step) : 0;
+  }
+
+  // A row's two terms: its scale, and minus its zero point as an int32.
+  void WriteTerms(float* terms) const {
+    const int32_t offset = -zero_point;
+    terms[0] = step, std::memcpy(terms + 1, &offset, sizeof offset);
+  }
 };
 
 // A way to multiply that is faster than plain multiply-adds, once A and B have been recoded for it.
 //
 // A recoded row of A, or column of B, is steps(depth) words of 32 bits and then `terms` more, such as its
-// scale. A Gemm of them has one segment, whose depth is the steps.
+// scale. The depth of a Gemm of them counts words.
 struct Arithmetic {
   const char* name;
   int elements;  // to a word
@@ -26,7 +43,6 @@ struct Arithmetic {
   // For each vector of floats that is recoded, and once more for each row.
   double vector_cycles, row_cycles;
 
-  int64_t (*tile_rows)(int64_t columns);
   void (*multiply)(const Gemm& gemm);
   // Takes the A of `source`, whose a_step is 1. `spare` holds one row, and like each row of `to` a vector
   // more.

@@ -6,6 +6,7 @@
 #define HWY_TARGET_INCLUDE "cc/simd/bfloat16.cc"
 #include "hwy/foreach_target.h"
 
+#include "cc/simd/arm-inl.h"
 #include "cc/simd/gemm-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -51,22 +52,29 @@ void RecodeColumns(const float* from, int64_t depth, int64_t columns, int64_t st
 // Intel's instruction is no faster than the two multiply-adds that it replaces.
 constexpr double kSpeed = !HWY_NATIVE_DOT_BF16 ? 0.4 : HWY_TARGET == HWY_AVX3_SPR ? 0.9 : 1.9;
 
-}  // namespace
-
-const Arithmetic* Bfloat16() {
+template <class Product>
+const Arithmetic* With(double speed) {
   static const Arithmetic bfloat16{.name = "bf16",
                                    .elements = 2,
 
                                    .terms = 0,
                                    .deepest = 1 << 30,
-                                   .speed = kSpeed,
+                                   .speed = speed,
                                    .vector_cycles = 2,
                                    .row_cycles = 4,
-                                   .tile_rows = TileRowsOf<Unscaled<Product>>,
                                    .multiply = MultiplyWith<Unscaled<Product>>,
                                    .recode_rows = RecodeRows,
                                    .recode_columns = RecodeColumns};
   return &bfloat16;
+}
+
+}  // namespace
+
+const Arithmetic* Bfloat16() {
+#if HWY_ARCH_ARM_A64
+  if (HasArmDots()) return With<ArmBfloat16Dot>(1.9);
+#endif
+  return With<Product>(kSpeed);
 }
 
 }  // namespace cpuopt::simd::HWY_NAMESPACE

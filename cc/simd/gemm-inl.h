@@ -17,6 +17,13 @@ namespace cpuopt::simd::HWY_NAMESPACE {
 constexpr size_t kMostVectors = kRegisters / 8;
 constexpr size_t kMostRows = 8;  // whose addresses fit the general registers
 
+// The sums, one row of B and one element of A must fit the registers.
+constexpr size_t RowsFor(size_t vectors) { return std::min(kMostRows, kRegisters * 3 / 4 / vectors); }
+
+HWY_INLINE int64_t RowsOfTile(int64_t columns) {
+  return RowsFor(std::max<int64_t>(1, CeilDiv(columns, Lanes())));
+}
+
 struct Prefetcher {
   HWY_INLINE void Next() {
     __builtin_prefetch(at, 0, 2), at += step;
@@ -52,9 +59,6 @@ HWY_INLINE void Accumulate(const Gemm& g, int64_t row, Prefetcher ahead, std::in
 // A kernel whose sums are the results themselves.
 template <class Product>
 struct Unscaled {
-  // The sums, one row of B and one element of A must fit the registers.
-  static constexpr size_t RowsFor(size_t vectors) { return kRegisters * 3 / 4 / vectors; }
-
   template <size_t kVectors, size_t... I, class... V>
   static HWY_INLINE void Tile(const Gemm& g, int64_t row, Prefetcher ahead, std::index_sequence<I...> indices,
                               V... sums) {
@@ -71,23 +75,6 @@ struct Unscaled {
   }
 };
 
-// The terms that follow a recoded row and a recoded column. The first is a scale.
-HWY_INLINE float RowTerm(const Gemm& g, int64_t row, int term) {
-  return g.a[g.a_rows[row] + (g.depth + term) * g.a_step];
-}
-HWY_INLINE Vec ColumnTerms(const Gemm& g, int64_t vector, int term) {
-  return Load(g.b + (g.depth + term) * g.b_step + vector * Lanes());
-}
-
-template <size_t kVectors, size_t... I, class... V>
-HWY_INLINE void FinishScaled(const Gemm& g, int64_t row, std::index_sequence<I...> indices, V... sums) {
-  const auto tile = LayoutOf<kVectors>(g, row);
-  ((sums = hn::Mul(hn::Mul(sums, Splat(RowTerm(g, row + I / kVectors, 0))), ColumnTerms(g, I % kVectors, 0))),
-   ...);
-  if (g.accumulate) ((sums = hn::Add(sums, tile.PerElement(g.c, I))), ...);
-  FinishTile(g.epilogue, tile, g.c, indices, sums...);
-}
-
 template <class Kernel, size_t kVectors, size_t... I>
 HWY_INLINE void MultiplyFromZero(const Gemm& g, int64_t row, Prefetcher ahead,
                                  std::index_sequence<I...> indices) {
@@ -96,7 +83,7 @@ HWY_INLINE void MultiplyFromZero(const Gemm& g, int64_t row, Prefetcher ahead,
 
 template <class Kernel, size_t kRows, size_t kVectors>
 void MultiplyTile(const Gemm& g, int64_t row, Prefetcher ahead) {
-  if constexpr (kRows <= Kernel::RowsFor(kVectors)) {
+  if constexpr (kRows <= RowsFor(kVectors)) {
     MultiplyFromZero<Kernel, kVectors>(g, row, ahead, std::make_index_sequence<kRows * kVectors>());
   }
 }
@@ -107,15 +94,10 @@ constexpr auto TileTable(std::index_sequence<I...>) {
 }
 
 template <class Kernel>
-int64_t TileRowsOf(int64_t columns) {
-  return std::min(kMostRows, Kernel::RowsFor(std::max<int64_t>(1, (columns + Lanes() - 1) / Lanes())));
-}
-
-template <class Kernel>
 void MultiplyWith(const Gemm& g) {
   static constexpr auto kTiles = TileTable<Kernel>(std::make_index_sequence<kMostRows * kMostVectors>());
   const int64_t vectors = (g.columns + Lanes() - 1) / Lanes();
-  const EvenTiles tiles(g.rows, TileRowsOf<Kernel>(g.columns));
+  const EvenTiles tiles(g.rows, RowsOfTile(g.columns));
   // Each tile fetches its share of the next panel, at most one cache line for each row of B.
   const int64_t row_bytes = g.b_step * sizeof(float);
   Prefetcher ahead{reinterpret_cast<const char*>(g.next_b ? g.next_b : g.b),

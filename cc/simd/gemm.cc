@@ -16,7 +16,7 @@ struct FloatProduct {
 };
 
 int64_t WidestPanel() { return kMostVectors * Lanes(); }
-int64_t TileRows(int64_t columns) { return TileRowsOf<Unscaled<FloatProduct>>(columns); }
+int64_t TileRows(int64_t columns) { return RowsOfTile(columns); }
 void Multiply(const Gemm& gemm) { MultiplyWith<Unscaled<FloatProduct>>(gemm); }
 
 // Four floats from each of the rows `step` apart.

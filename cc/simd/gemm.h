@@ -31,6 +31,10 @@ struct Gemm {
   bool streams_a;       // without `next_b`: fetch what follows each tile's rows of A instead
   bool streams_c;       // fetch each tile of C and of the residual ahead of its epilogue
   Upcoming upcoming[2];
+
+  // In int8 alone.
+  const float* row_terms;  // two for each row, if they do not follow it in A
+  bool whole_sums;         // C gets the sums as int32, with no scale and no epilogue
 };
 
 void Multiply(const Gemm& gemm);

@@ -9,6 +9,7 @@
 #define HWY_TARGET_INCLUDE "cc/simd/int8.cc"
 #include "hwy/foreach_target.h"
 
+#include "cc/simd/arm-inl.h"
 #include "cc/simd/gemm-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -17,7 +18,6 @@ namespace {
 
 // Without a dot product of bytes they are held as int16, since x86's older multiply of bytes saturates.
 constexpr bool kBytes = HWY_ARCH_X86 ? HWY_TARGET <= HWY_AVX3_DL : HWY_HAVE_SCALABLE || HWY_NATIVE_DOT_BF16;
-constexpr int kPerWord = kBytes ? 4 : 2, kBits = 32 / kPerWord;
 using Shorts = hn::Repartition<int16_t, Floats>;
 using Bytes = hn::Repartition<uint8_t, Floats>;
 
@@ -27,6 +27,8 @@ enum Term { kScale, kOffset, kTerms };
 HWY_INLINE IntVec AsInts(Vec words) { return hn::BitCast(Ints(), words); }
 
 struct Product {
+  static constexpr int kPerWord = kBytes ? 4 : 2;
+
   static HWY_INLINE IntVec MulAdd(Vec a, Vec b, IntVec sum) {
     if constexpr (kBytes) {
       return hn::SumOfMulQuadAccumulate(Ints(), hn::BitCast(Bytes(), a),
@@ -38,14 +40,21 @@ struct Product {
   }
 };
 
-struct Kernel {
-  static constexpr size_t RowsFor(size_t vectors) { return kRegisters * 3 / 4 / vectors; }
+HWY_INLINE Vec RowTerm(const Gemm& g, int64_t row, Term term) {
+  return Splat(g.row_terms ? g.row_terms[row * kTerms + term] : g.a[g.a_rows[row] + g.depth + term]);
+}
 
+HWY_INLINE Vec ColumnTerms(const Gemm& g, int64_t vector, Term term) {
+  return Load(g.b + (g.segments * g.depth + term) * g.b_step + vector * Lanes());
+}
+
+template <class Product>
+struct Kernel {
   template <size_t kVectors, size_t... I, class... V>
   static HWY_INLINE void Tile(const Gemm& g, int64_t row, Prefetcher ahead, std::index_sequence<I...> indices,
                               V...) {
     From<kVectors>(g, row, ahead, indices,
-                   hn::Mul(AsInts(Splat(RowTerm(g, row + I / kVectors, kOffset))),
+                   hn::Mul(AsInts(RowTerm(g, row + I / kVectors, kOffset)),
                            AsInts(ColumnTerms(g, I % kVectors, kOffset)))...);
   }
 
@@ -53,54 +62,65 @@ struct Kernel {
   static HWY_INLINE void From(const Gemm& g, int64_t row, Prefetcher ahead, std::index_sequence<I...> indices,
                               V... sums) {
     Accumulate<Product, kVectors>(g, row, ahead, indices, sums...);
-    FinishScaled<kVectors>(g, row, indices, hn::ConvertTo(Floats(), sums)...);
+    Finish<kVectors>(g, row, indices, hn::BitCast(Floats(), sums)...);
+  }
+
+  template <size_t kVectors, size_t... I, class... V>
+  static HWY_INLINE void Finish(const Gemm& g, int64_t row, std::index_sequence<I...> indices, V... x) {
+    if (HWY_LIKELY(!g.whole_sums)) {
+      ((x = hn::Mul(hn::Mul(hn::ConvertTo(Floats(), AsInts(x)), RowTerm(g, row + I / kVectors, kScale)),
+                    ColumnTerms(g, I % kVectors, kScale))),
+       ...);
+    }
+    FinishTile(g.epilogue, LayoutOf<kVectors>(g, row), g.c, indices, x...);
   }
 };
 
 // Zero for finite values, and NaN for the others.
 HWY_INLINE Vec Taint(Vec x, Vec so_far) { return hn::MulAdd(x, Splat(0), so_far); }
 
+template <int kPerWord>
 void RecodeRows(const Gemm& source, const Quantization& quantization, float* spare, float* to,
                 int64_t to_step) {
   const Quantization given = quantization;
   ForEachRow(source, spare, [&](int64_t row, const float* x, int64_t depth) HWY_ATTR {
     const int64_t lanes = Lanes();
-    Vec low = Splat(0), high = low, taint = low;
-    for (int64_t k = 0; k < depth; k += 2 * lanes) {
-      const Vec first = LoadAt(x, k, depth), second = LoadAt(x, k + lanes, depth);
-      low = hn::Min(low, hn::Min(first, second)), high = hn::Max(high, hn::Max(first, second));
-      taint = hn::Add(taint, Taint(first, hn::Sub(second, second)));
-    }
-    float step = given.step, zero_point = given.zero_point;
-    if (step == 0) {
+    Quantization own = given;
+    if (given.step == 0) {
+      Vec low = Splat(0), high = low;
+      for (int64_t k = 0; k < depth; k += 2 * lanes) {
+        const Vec first = LoadAt(x, k, depth), second = LoadAt(x, k + lanes, depth);
+        low = hn::Min(low, hn::Min(first, second)), high = hn::Max(high, hn::Max(first, second));
+      }
       const bool negative = !hn::AllFalse(Floats(), hn::Lt(low, Splat(0)));
-      const float least = negative ? hn::ReduceMin(Floats(), low) : 0;
-      step = std::max(hn::ReduceMax(Floats(), high) * (1.0f / 255) - least * (1.0f / 255), 0x1p-120f);
-      zero_point = negative ? std::nearbyint(-least / step) : 0;
+      own.Cover(negative ? hn::ReduceMin(Floats(), low) : 0, hn::ReduceMax(Floats(), high));
     }
-    const bool finite = hn::AllFalse(Floats(), hn::IsNaN(taint));
-    const Vec inverse = Splat(1 / step), shift = Splat(finite ? zero_point : 0);
+    const Vec inverse = Splat(1 / own.step), shift = Splat(own.zero_point);
+    Vec taint = Splat(0);
     auto levels = [&](int64_t k) HWY_ATTR {
-      return hn::NearestInt(hn::Min(hn::MulAdd(LoadAt(x, k, depth), inverse, shift), Splat(255)));
+      const Vec values = LoadAt(x, k, depth);
+      taint = hn::Or(taint, hn::Sub(values, values));
+      return hn::NearestInt(hn::Min(hn::MulAdd(values, inverse, shift), Splat(255)));
     };
     auto shorts = [&](int64_t k)
                       HWY_ATTR { return hn::OrderedDemote2To(Shorts(), levels(k), levels(k + lanes)); };
     float* out = to + row * to_step;
     for (int64_t k = 0; k < depth; k += kPerWord * lanes, out += lanes) {
-      if constexpr (kBytes) {
+      if constexpr (kPerWord == 4) {
         Store(hn::BitCast(Floats(), hn::OrderedDemote2To(Bytes(), shorts(k), shorts(k + 2 * lanes))), out);
       } else {
         Store(hn::BitCast(Floats(), hn::Max(shorts(k), hn::Zero(Shorts()))), out);
       }
     }
-    float* terms = to + row * to_step + CeilDiv(depth, kPerWord);
-    terms[kScale] = finite ? step : NAN;
-    terms[kOffset] = hwy::BitCastScalar<float>(-int32_t(hn::GetLane(shift)));
+    if (!hn::AllFalse(Floats(), hn::IsNaN(taint))) own.step = NAN;
+    own.WriteTerms(to + row * to_step + CeilDiv(depth, kPerWord));
   });
 }
 
+template <int kPerWord>
 void RecodeColumns(const float* from, int64_t depth, int64_t columns, int64_t step,
                    const Quantization& quantization, float* to) {
+  constexpr int kBits = 32 / kPerWord;
   const int64_t steps = CeilDiv(depth, kPerWord);
   for (int64_t j = 0; j < columns; j += Lanes()) {
     Vec largest = Splat(0x1p-110f), taint = Splat(0);
@@ -125,23 +145,30 @@ void RecodeColumns(const float* from, int64_t depth, int64_t columns, int64_t st
   }
 }
 
-}  // namespace
-
-const Arithmetic* Int8() {
+template <class Product, int kPerWord = Product::kPerWord>
+const Arithmetic* With() {
   static const Arithmetic int8{.name = "int8",
                                .elements = kPerWord,
 
                                .terms = kTerms,
                                .deepest = 1 << 15,  // whose sums cannot overflow
 
-                               .speed = kBytes ? 3.7 : 1.4,
+                               .speed = kPerWord == 4 ? 3.7 : 1.4,
                                .vector_cycles = 4,
                                .row_cycles = 30,
-                               .tile_rows = TileRowsOf<Kernel>,
-                               .multiply = MultiplyWith<Kernel>,
-                               .recode_rows = RecodeRows,
-                               .recode_columns = RecodeColumns};
+                               .multiply = MultiplyWith<Kernel<Product>>,
+                               .recode_rows = RecodeRows<kPerWord>,
+                               .recode_columns = RecodeColumns<kPerWord>};
   return &int8;
+}
+
+}  // namespace
+
+const Arithmetic* Int8() {
+#if HWY_ARCH_ARM_A64
+  if (HasArmDots()) return With<ArmByteDot>();
+#endif
+  return With<Product>();
 }
 
 }  // namespace cpuopt::simd::HWY_NAMESPACE

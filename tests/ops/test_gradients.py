@@ -76,7 +76,9 @@ CASES = {
 
 def test_every_differentiable_op_is_listed():
     comparisons = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
-    quantized = {"quantized_matmul", "quantized_conv2d"}
+    quantized = {
+        *(name for name in ops.__all__ if name.startswith("quantized_")),
+    }
     assert set(ops.__all__) - set(CASES) == comparisons | quantized | {"Algorithm", "algorithms"}
 
 

@@ -29,7 +29,9 @@ def test_matmul_is_exact(m, k, n, weight, dtype, zero):
 
 
 @types
-@pytest.mark.parametrize(("channels", "depthwise"), [(1, False), (19, False), (19, True)])
+@pytest.mark.parametrize(
+    ("channels", "depthwise"), [(1, False), (8, False), (19, False), (1, True), (19, True)]
+)
 @pytest.mark.parametrize("window", [{}, {"strides": 2}, {"dilations": 2}], ids=str)
 def test_convolution_is_exact(window, channels, depthwise, dtype, zero):
     x, w = integers(dtype, 2, 9, 11, channels), integers(np.int8, 3, 3, channels, 2 if depthwise else 20)
@@ -88,5 +90,37 @@ def test_sums_of_extreme_values_do_not_saturate(isa):
 
 
 def test_a_zero_point_out_of_range_is_refused():
-    with pytest.raises(tf.errors.InvalidArgumentError, match="input_zero_point"):
+    with pytest.raises(ValueError, match="input_zero_point"):
         ops.quantized_matmul(integers(np.int8, 2, 2), integers(np.int8, 2, 2), input_zero_point=128, **UNIT)
+    x, w = integers(np.uint8, 1, 4, 4, 4), integers(np.int8, 3, 3, 4, 2)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="input_zero_point"):
+        ops.quantized_conv2d(x, w, padding="SAME", input_zero_point=tf.constant(256), **UNIT)
+
+
+@types
+def test_a_valid_convolution_that_skips_the_last_pixels(dtype, zero):
+    x, w = integers(dtype, 3, 10, 12, 8), integers(np.int8, 3, 3, 8, 70)
+    y = ops.quantized_conv2d(x, w, strides=2, input_zero_point=zero, **UNIT)
+    np.testing.assert_array_equal(y, reference.conv(np.float64(x) - zero, w, strides=2))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_pooling_stays_in_eight_bits(dtype):
+    x = integers(dtype, 2, 6, 8, 19)
+    windows = x.reshape(2, 3, 2, 4, 2, 19)
+    largest, mean = ops.quantized_max_pool(x, 2, 2), ops.quantized_avg_pool(x, 2, 2)
+    assert largest.dtype == mean.dtype == dtype
+    np.testing.assert_array_equal(largest, windows.max((2, 4)))
+    np.testing.assert_array_equal(mean, np.rint(windows.mean((2, 4))))
+
+
+def test_add_and_concat_rescale():
+    a, b = integers(np.uint8, 40, 30), integers(np.int8, 40, 30)
+    scales = {"scales": [0.5, 0.25], "zero_points": [10, -3], "output_scale": 0.5, "output_zero_point": 10}
+    total = ops.quantized_add([a, b[0]], activation="relu", **scales)
+    joined = ops.quantized_concat([a, b], 1, **scales)
+    assert total.dtype == joined.dtype == tf.uint8
+    np.testing.assert_array_equal(
+        total, np.minimum(np.rint(np.maximum(a - 10.0 + (b[0] + 3.0) / 2, 0)) + 10, 255)
+    )
+    np.testing.assert_array_equal(joined, np.hstack([a, np.maximum(np.rint((b + 3.0) / 2) + 10, 0)]))

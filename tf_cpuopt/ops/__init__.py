@@ -1,4 +1,4 @@
-"""The ops by hand. They take float32 tensors, have shape functions and gradients, and work eagerly too."""
+"""The ops by hand. They have shape functions and gradients, and work eagerly too."""
 
 from tf_cpuopt.ops import gradients as _gradients  # noqa: F401
 from tf_cpuopt.ops.call import Algorithm, algorithms
@@ -18,7 +18,14 @@ from tf_cpuopt.ops.images import (
     max_pool,
 )
 from tf_cpuopt.ops.norms import batch_norm, fused_instance_norm, group_norm, layer_norm, rms_norm, softmax
-from tf_cpuopt.ops.quantized import quantized_conv2d, quantized_matmul
+from tf_cpuopt.ops.quantized import (
+    quantized_add,
+    quantized_avg_pool,
+    quantized_concat,
+    quantized_conv2d,
+    quantized_matmul,
+    quantized_max_pool,
+)
 from tf_cpuopt.ops.tensors import (
     add,
     divide,
@@ -73,8 +80,12 @@ __all__ = [
     "minimum",
     "multiply",
     "not_equal",
+    "quantized_add",
+    "quantized_avg_pool",
+    "quantized_concat",
     "quantized_conv2d",
     "quantized_matmul",
+    "quantized_max_pool",
     "reduce_max",
     "reduce_mean",
     "reduce_min",

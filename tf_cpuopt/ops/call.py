@@ -39,12 +39,33 @@ def _not_converted(function: _Function) -> _Function:
 
 def floats(value: Tensor) -> Tensor:
     """A variable stays one, so that `call` can tell that it is a weight."""
-    return value if isinstance(value, tf.Variable) else tf.convert_to_tensor(value, tf.float32)
+    if isinstance(value, tf.Variable):
+        return value
+    return tf.convert_to_tensor(value, None if _is_narrow(value) else tf.float32)
+
+
+def _is_narrow(value: Tensor) -> bool:
+    return str(getattr(getattr(value, "dtype", None), "name", "")) in ("bfloat16", "float16")
+
+
+def _call_widened(op: str, dtype: tf.DType | None, inputs: Sequence[Any], attrs: dict[str, Any]) -> Any:
+    """Computes in float32, and rounds the results to `dtype`."""
+    if dtype == tf.bfloat16 and "precision" in attributes.defaults(op):
+        attrs.setdefault("precision", "allow_bf16")
+    if "Tout" in attrs and isinstance(attrs["Tout"], list):
+        attrs["Tout"] = [tf.float32 if each == dtype else each for each in attrs["Tout"]]
+    wide = tf.nest.map_structure(lambda x: tf.cast(x, tf.float32) if _is_narrow(x) else x, inputs)
+    results = call(op, *wide, **attrs)
+    return tf.nest.map_structure(
+        lambda y: tf.cast(y, dtype) if dtype and y.dtype == tf.float32 else y, results
+    )
 
 
 @_not_converted
 def call(op: str, *inputs: Tensor | list[Tensor], **attrs: Any) -> Any:
     flat = [item for group in inputs for item in (group if isinstance(group, list) else [group])]
+    if any(map(_is_narrow, flat)):
+        return _call_widened(op, flat[0].dtype if _is_narrow(flat[0]) else None, inputs, attrs)
     threads = _asking.get()
     # In a graph, the remapper knows better which variables are only read.
     if tf.executing_eagerly() or threads:

@@ -11,6 +11,7 @@ import tensorflow as tf
 from tf_cpuopt.graph.equation import Equation
 from tf_cpuopt.ops.call import Tensor, call, epilogue, floats
 from tf_cpuopt.rules.matmul import matrices
+from tf_cpuopt.rules.program import Program
 
 
 def fused_matmul(
@@ -77,12 +78,8 @@ def attention(
     if causal:
         args["row"], args["column"] = tf.range(tf.shape(query)[1])[:, None], tf.range(tf.shape(key)[1])
     numbers = {name: number for number, name in enumerate(args, start=1)}
-    program: list[str] = []
-
-    def line(*words: object) -> int:
-        program.append(" ".join(map(str, words)))
-        return len(args) + len(program)
-
+    program = Program([], more=1 + len(args))
+    line = program.line
     hidden = f"Const:{tf.float32.min}"
     scores = line("Mul", 0, numbers["scale"])
     if "added" in args:
@@ -92,4 +89,4 @@ def attention(
     if causal:
         line("Select", line("GreaterEqual", numbers["row"], numbers["column"]), scores, line(hidden))
     equations = {"scores_equation": "btnh,bsnh->bnts", "output_equation": "bnts,bsnh->btnh"}
-    return call("CpuoptAttention", query, key, value, list(args.values()), program=program, **equations)
+    return call("CpuoptAttention", query, key, value, list(args.values()), program=program.lines, **equations)

@@ -30,6 +30,7 @@ from tf_cpuopt.rules import (
     scalars,
     simplify,
     stock_fused,
+    stock_quantized,
     training_batch_norm,
     updates,
     weights,
@@ -61,6 +62,7 @@ _FOLD = [
 PHASES: list[Sweep | Pass] = [
     simplify.identities,
     widen.widen,
+    stock_quantized.stock_quantized,
     backward.implied_controls,
     measurements.shapes_from_inputs,
     Sweep([*simplify.RULES, *_LOWER]),
@@ -86,5 +88,5 @@ PHASES: list[Sweep | Pass] = [
 # A graph with none of these ops never reaches Python.
 WORTH_A_LOOK = sorted(
     {op for rule in [*_LOWER, *_RECOGNIZE] for op in rule.pattern.root_ops()} - {"Reshape"}
-    | {*program.OPERATIONS, *epilogue.FUSED, *losses.OPS}
+    | {*program.OPERATIONS, *epilogue.FUSED, *losses.OPS, *stock_quantized.OPS}
 )

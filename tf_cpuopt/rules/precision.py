@@ -14,9 +14,8 @@ from tf_cpuopt.rules.widen import MULTIPLY
 # What users ask for, and the attribute `precision` that it becomes.
 ATTRIBUTES = {"fp32": "fp32", "bf16": "allow_bf16", "int8": "int8"}
 
-# Each row of the input is quantized on every call, which only this many products per element repay.
-_INT8_DEPTH, _INT8_COLUMNS = 32, 64
-_INT8_BEATS_WINOGRAD = 256  # output channels
+# Each row of the input is quantized on every call, which only this many weights for it repay.
+_INT8_DEPTH, _INT8_COLUMNS, _INT8_WEIGHTS = 24, 16, 2048
 
 
 def _weights(node: Node) -> Value:
@@ -37,13 +36,16 @@ def _gains_from_int8(node: Node) -> bool:
         equation = Equation.parse(node.attrs["equation"])
         sizes = dict(zip(equation.right, shape, strict=False))
         depth = math.prod(sizes[label] for label in equation.summed() if label in sizes)
-        return depth >= _INT8_DEPTH and math.prod(shape) >= _INT8_COLUMNS * depth
-    if node.op != "CpuoptFusedConv" or node.attrs["depthwise"] or len(shape) < 3:
+        return depth > 0 and _is_large(depth, math.prod(shape) // depth)
+    if node.op != "CpuoptFusedConv" or len(shape) < 3:
         return False
     *taps, depth, columns = shape
-    if len(taps) > 1 and min(taps[-2:]) >= 3 and max(node.attrs["strides"]) == 1:
-        return len(taps) == 2 and columns >= _INT8_BEATS_WINOGRAD and depth >= _INT8_DEPTH
-    return depth >= _INT8_DEPTH and columns >= _INT8_COLUMNS
+    winograd_is_faster = len(taps) == 3 and min(taps) >= 3 and max(node.attrs["strides"]) == 1
+    return _is_large(depth, columns) and not winograd_is_faster
+
+
+def _is_large(depth: int, columns: int) -> bool:
+    return depth >= _INT8_DEPTH and columns >= _INT8_COLUMNS and depth * columns >= _INT8_WEIGHTS
 
 
 def _trained_range(value: Value) -> tuple[float, ...]:
@@ -61,11 +63,16 @@ def _trained_range(value: Value) -> tuple[float, ...]:
     return -zero * step, (255 - zero) * step
 
 
+def _known_range(value: Value) -> tuple[float, ...]:
+    ends_in_relu6 = value.node.is_ours and value.node.attrs.get("fused_ops", ())[-1:] == ("Relu6",)
+    return (0.0, 6.0) if ends_in_relu6 else _trained_range(value)
+
+
 def reduced_precision(graph: Graph) -> None:
     for node in graph.in_order():
-        # An op that the user called by hand says its own precision.
         if not node.is_ours or "precision" not in node.attrs:
             continue
+        # An op that the user called by hand says its own precision.
         if node.source is not None or node.attrs["precision"] != "fp32" or node.attrs.get("depthwise"):
             continue
         if any(old.op in MULTIPLY and old.output.dtype == BFLOAT16 for old in node.covers):
@@ -75,7 +82,7 @@ def reduced_precision(graph: Graph) -> None:
         if graph.precision == "int8":
             if not _gains_from_int8(node):
                 continue
-            node.attrs["input_range"] = _trained_range(node.inputs[0])
+            node.attrs["input_range"] = _known_range(node.inputs[0])
         node.attrs["precision"] = graph.precision
         graph.reduced.append(node.name)
         graph.fired["reduced_precision"] += 1

@@ -61,10 +61,11 @@ def cost_of(node: Node) -> int:
 
 
 class Program:
-    def __init__(self, inputs: Sequence[Value]) -> None:
+    def __init__(self, inputs: Sequence[Value], more: int = 0) -> None:
+        """`more` inputs follow, which are known by their numbers alone."""
         self.numbers = {value: number for number, value in enumerate(inputs)}
         self.lines: list[str] = []
-        self._inputs = len(inputs)
+        self._inputs = len(inputs) + more
 
     def line(self, operation: str, *operands: int) -> int:
         self.lines.append(" ".join([operation, *map(str, operands)]))

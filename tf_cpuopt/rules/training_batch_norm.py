@@ -9,11 +9,11 @@ import contextlib
 import math
 
 from tf_cpuopt.graph.ir import FLOAT, INT32, Graph, Node, Value
-from tf_cpuopt.graph.shapes import broadcast
 from tf_cpuopt.graph.sizes import static
 from tf_cpuopt.rewrite.builder import Builder, inverse
 from tf_cpuopt.rewrite.rule import Declined, known, require
 from tf_cpuopt.rules.backward import summed
+from tf_cpuopt.rules.formula import apply, cast
 from tf_cpuopt.rules.layout import to_channels_last
 
 
@@ -35,9 +35,8 @@ class _Formula:
         return self.b.transpose(value, inverse(self._perm))
 
     def __call__(self, op: str, *operands: Value | float) -> Value:
-        values = [v if isinstance(v, Value) else self.b.constant(v, FLOAT) for v in operands]
-        sizes = known(broadcast([value.shape for value in values]))
-        return self.b.op(op, values, tuple(map(known, sizes)), T=FLOAT)
+        first = operands[0] if isinstance(operands[0], Value) else self.b.constant(operands[0], FLOAT)
+        return apply(self.b, op, first, *operands[1:])
 
     def reduced(self, reduction: str, image: Value) -> Value:
         return summed(self.b, image, range(len(self._perm) - 1), False, reduction)
@@ -46,7 +45,7 @@ class _Formula:
         if (sizes := static(known(self.x.shape)[:-1])) is not None:
             return math.prod(sizes)
         size = self.b.op("Size", [self.x], (), INT32, T=FLOAT)
-        return self("RealDiv", self.b.op("Cast", [size], (), SrcT=INT32, DstT=FLOAT), self.channels[0])
+        return self("RealDiv", cast(self.b, size, FLOAT), self.channels[0])
 
 
 def _gradient(graph: Graph, node: Node) -> None:

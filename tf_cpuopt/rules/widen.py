@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from tf_cpuopt.graph.ir import BFLOAT16, FLOAT, HALF, VIEWS, Graph, Node, Value
 from tf_cpuopt.rewrite.builder import Builder
+from tf_cpuopt.rules.formula import cast
 from tf_cpuopt.rules.weights import is_weight
 
 _MATMULS = frozenset({"MatMul", "BatchMatMul", "BatchMatMulV2", "Einsum"})
@@ -51,10 +52,6 @@ def _is_stored_narrow(node: Node) -> bool:
     return any(map(is_weight, operands)) or all(value.node.op == "_Arg" for value in operands)
 
 
-def _cast(b: Builder, value: Value, dtype: int) -> Value:
-    return b.op("Cast", [value], value.shape, dtype, SrcT=value.dtype, DstT=dtype)
-
-
 def _narrows(node: Node) -> bool:
     plain = node.op == "Cast" and not node.foreign and not node.attrs["Truncate"]
     return plain and node.inputs[0].dtype == FLOAT and node.output.dtype == BFLOAT16
@@ -67,19 +64,19 @@ def _widen(graph: Graph, node: Node) -> None:
     def wide(value: Value) -> Value:
         if value.node in skipped:
             return value.node.inputs[0]
-        return _cast(b, value, FLOAT) if value.dtype == narrow else value
+        return cast(b, value, FLOAT) if value.dtype == narrow else value
 
     like = [(FLOAT if value.dtype == narrow else value.dtype, value.shape) for value in node.outputs]
     outputs = b.node(node.op, list(map(wide, node.inputs)), like, **(node.attrs | {"T": FLOAT})).outputs
     results = {
-        old: _cast(b, new, narrow) if old.dtype == narrow else new
+        old: cast(b, new, narrow) if old.dtype == narrow else new
         for old, new in zip(node.outputs, outputs, strict=True)
         if old.users or not old.index
     }
-    for cast in filter(_narrows, b.commit(results, skipped)):
-        for user in list(cast.output.users):
+    for rounding in filter(_narrows, b.commit(results, skipped)):
+        for user in list(rounding.output.users):
             if user.op == "Cast" and user.output.dtype == FLOAT and not user.foreign:
-                Builder(graph, user).commit({user.output: cast.inputs[0]}, [cast])
+                Builder(graph, user).commit({user.output: rounding.inputs[0]}, [rounding])
     graph.fired["widen"] += 1
 
 

@@ -14,6 +14,8 @@ from tensorflow.core.protobuf import meta_graph_pb2
 from tf_cpuopt import hook, native
 from tf_cpuopt.graph.ir import Graph
 from tf_cpuopt.rewrite.builder import Builder
+from tf_cpuopt.rewrite.driver import Remapper
+from tf_cpuopt.rules import PHASES
 from tf_cpuopt.rules.simplify import identities
 from tf_cpuopt.serving import source
 from tf_cpuopt.serving.signature import POSITION, argument_order, call_node
@@ -47,6 +49,7 @@ def rewrite_function(
     variables: Mapping[int, tf.TensorSpec],
     frozen: Mapping[int, np.ndarray],
     prepare: Callable[[Graph], None] = lambda graph: None,
+    skipped: Collection[str] = (),
 ) -> tuple[function_pb2.FunctionDefLibrary, list[Graph]]:
     """Returns the function, last, after all that it calls; and the graphs as the remapper left them.
 
@@ -62,7 +65,7 @@ def rewrite_function(
         if not is_body:
             _freeze(graph, frozen)
         prepare(graph)
-        hook.remapper.run(graph)
+        (Remapper(PHASES, [*hook.remapper.skipped, *skipped]) if skipped else hook.remapper).run(graph)
         graphs.append(graph)
 
     data = library.SerializeToString()
@@ -117,7 +120,11 @@ class Freezer:
         return dict(self._session.run(reads))
 
     def rewritten(
-        self, signature: str, precision: str, kept_in_fp32: Collection[str] = ()
+        self,
+        signature: str,
+        precision: str,
+        kept_in_fp32: Collection[str] = (),
+        skipped: Collection[str] = (),
     ) -> tuple[function_pb2.FunctionDefLibrary, list[str]]:
         """The signature's function, last, after those that it needs and the model lacks; and the names of
         the layers that have the attribute `precision`.
@@ -133,7 +140,7 @@ class Freezer:
         )
         variables = {index: self._variables[name] for index, name in names.items()}
         library, graphs = rewrite_function(
-            self._graph.graph_def.library, call.attr["f"].func.name, variables, frozen, prepare
+            self._graph.graph_def.library, call.attr["f"].func.name, variables, frozen, prepare, skipped
         )
         *needed, function = library.function
         for position, index in enumerate(argument_order(self._functions[function.signature.name])):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import copy
 import logging
 from collections.abc import Collection
 
@@ -26,10 +27,15 @@ def sensitive_layers(
     tolerance: float,
 ) -> list[str]:
     """The most sensitive first. Every layer is made to round, even where this CPU would not gain by it."""
-    freezer, keys = Freezer(graph, session), trials.keys(signature)
+    unjoined = ("projections", "chains", "regions")  # so that each layer is a node of its own
+    all_reduced, layers = Freezer(graph, session).rewritten(signature.name, precision, skipped=unjoined)
+    keys = trials.keys(signature)
 
     def error(kept: Collection[str], calls: int | None = None) -> float:
-        library, _ = freezer.rewritten(signature.name, precision, kept)
+        library = copy.deepcopy(all_reduced)
+        for node in (node for function in library.function for node in function.node_def):
+            if node.name in kept and "precision" in node.attr:
+                node.attr["precision"].s = b"fp32"
         inputs = trials.calls[signature][:calls]
         actual = answers(lambda s: with_function(session, graph, s, library), {signature: inputs})
         wanted = [key for key in keys if key[1] < len(inputs)]
@@ -37,7 +43,6 @@ def sensitive_layers(
 
     if (at_first := error(())) <= tolerance:
         return []
-    _, layers = freezer.rewritten(signature.name, precision)
     log.info(
         "%s in %s differs by %.1e; trying its %d layers", signature.name, precision, at_first, len(layers)
     )

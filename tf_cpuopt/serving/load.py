@@ -69,9 +69,14 @@ def with_function(
     call = addition.node.add()
     call.CopyFrom(call_node(graph, signature.name))
     scope = session.graph.unique_name("cpuopt")
-    addition.library.function[-1].signature.name = call.attr["f"].func.name = (
-        f"{call.attr['f'].func.name}_{scope}"
-    )
+    # The session may hold other versions of these functions.
+    names = {function.signature.name for function in library.function}
+    for node in (call, *(node for function in addition.library.function for node in function.node_def)):
+        for value in node.attr.values():
+            for called in (f for f in (value.func, *value.list.func) if f.name in names):
+                called.name += f"_{scope}"
+    for function in addition.library.function:
+        function.signature.name += f"_{scope}"
     inputs = {
         name: session.graph.get_tensor_by_name(name if ":" in name else f"{name}:0") for name in call.input
     }

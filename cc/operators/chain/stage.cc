@@ -42,7 +42,8 @@ void Stage::FindSplits() {
     splits_images_ = window_->OutputShape(in.size(), in[0], out.back()) == out;
     const WindowAxis& rows = (*window_)[5 - in.size()];
     const int64_t span = (rows.taps - 1) * rows.dilation + 1;
-    if (splits_images_ && rows.before < span && rows.after() < span) along_rows_ = rows;
+    const bool has_one_range = !pools && window_->taps() > 1 && attributes_.String("precision") == "int8";
+    if (splits_images_ && !has_one_range && rows.before < span && rows.after() < span) along_rows_ = rows;
   } else if (op == "CpuoptEinsum") {
     const Equation equation(attributes_.String("equation"), in, inputs_[1].shape);
     auto passes = [&](size_t axis) {

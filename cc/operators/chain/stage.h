@@ -47,8 +47,8 @@ class Stage {
   int first_side_;
   std::shared_ptr<const Plan> whole_;
   double cycles_;
-  size_t first_aligned_ =
-      1;  // the inputs from here on broadcast against the output; those before are weights
+  // The inputs from here on broadcast against the output; those before are weights.
+  size_t first_aligned_ = 1;
   bool splits_images_ = false;
   std::optional<Window> window_;
   std::optional<WindowAxis> along_rows_;

@@ -33,8 +33,9 @@ const float* PaddedImage::Read(const Call& call, Scratch<float>& copy) const {
 
 Candidates<Core> ConvCandidates(const Convolution& conv) {
   Candidates<Core> candidates;
-  OfferDirect(conv, candidates);
-  if (conv.empty() || candidates[0].algorithm != "direct") return candidates;
+  OfferInt8Image(conv, candidates);
+  if (candidates.empty()) OfferDirect(conv, candidates);
+  if (conv.empty() || conv.rounds()) return candidates;
   for (ConvAlgorithm* offer : {OfferDepthwise, OfferWinograd, OfferThin, OfferOneDnn})
     offer(conv, candidates);
   return candidates;
@@ -82,7 +83,7 @@ Candidates<Plan> PlanConvFilterGradient(const Problem& problem) {
           ", not ", ToString(gradient));
   Candidates<Plan> candidates;
   OfferDirectGradient(conv, candidates);
-  if (!conv.empty() && candidates[0].algorithm == "direct") {
+  if (!conv.empty() && !conv.rounds()) {
     for (FilterGradientAlgorithm* offer : {OfferDepthwiseGradient, OfferWinogradGradient})
       offer(conv, candidates);
   }

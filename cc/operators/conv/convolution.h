@@ -25,12 +25,15 @@ struct Convolution {
   Dims output_steps;  // for the batch and the three axes
   Precision precision;
   bool cold_output = false;
+  // An 8-bit image has its zero point in the input after the filter.
+  DataType image_type = DataType::kFloat32;
 
   // With a dense filter at `filter_input`, and a dense output.
   static Convolution Of(const Problem& problem, const Image& image, int filter_input);
 
   int64_t group_in() const { return image.channels() / groups; }
   int64_t group_out() const { return out_channels / groups; }
+  bool rounds() const { return precision.kind == Precision::kBf16 || precision.kind == Precision::kInt8; }
   int64_t pixels() const { return image.batch() * window.outputs(); }
   Dims OutputShape() const { return window.OutputShape(image.shape.size(), image.batch(), out_channels); }
   bool empty() const { return !pixels() || !out_channels || !window.taps() || !Product(image.shape); }
@@ -59,11 +62,17 @@ class PaddedImage {
   int64_t start_ = 0, copied_floats_ = 0;
 };
 
+// The convolution as one contraction whose rows are the windows of an image with padding in it. `steps` are
+// its strides, and it has `elements` to a word.
+Contraction WindowsAsRows(const Convolution& conv, const Dims& steps, int elements = 1);
+
 // An algorithm adds a candidate for each way in which it could run `conv`.
 using ConvAlgorithm = void(const Convolution& conv, Candidates<Core>& candidates);
-ConvAlgorithm OfferDepthwise, OfferDirect, OfferOneDnn, OfferThin, OfferWinograd;
+ConvAlgorithm OfferDepthwise, OfferDirect, OfferInt8Image, OfferOneDnn, OfferThin, OfferWinograd;
 
 Candidates<Core> ConvCandidates(const Convolution& conv);
+// For the algorithms in which an Inf or a NaN would reach outputs whose windows do not hold it.
+void RunDirectly(Convolution conv, const Call& call, const simd::Epilogue& epilogue, float* out);
 
 // The same for the gradient of the filter. Its inputs are the image, the filter's shape and the output's
 // gradient.

@@ -6,22 +6,6 @@
 namespace cpuopt {
 namespace {
 
-Contraction AsContraction(const Convolution& conv, const PaddedImage& padded) {
-  const Convolution::Filter& filter = conv.filter;
-  Contraction c{.b_constant = filter.constant, .cold_c = conv.cold_output};
-  c.batch.Add(conv.groups, {conv.group_in(), filter.group_step, conv.group_out(), conv.group_out()});
-  c.rows.Add(conv.image.batch(), {padded.steps()[0], conv.output_steps[0]});
-  for (int i = 0; i < 3; ++i) {
-    const WindowAxis& axis = conv.window[i];
-    c.rows.Add(axis.output, {padded.steps()[i + 1] * axis.stride, conv.output_steps[i + 1]});
-    c.depth.Add(axis.taps, {padded.steps()[i + 1] * axis.dilation, filter.tap_steps[i]});
-  }
-  c.depth.Add(conv.group_in(), {1, filter.in_step});
-  c.columns.Add(conv.group_out(), {filter.out_step});
-  return c;
-}
-
-// One contraction whose rows are the windows of the padded image.
 class Direct : public Core {
  public:
   Direct(const Convolution& conv, const Contraction& contraction)
@@ -44,15 +28,15 @@ class Direct : public Core {
 };
 
 // The same sum, over the pixels where the forward one is over the taps.
-Contraction AsFilterGradient(const Convolution& conv, const PaddedImage& padded) {
+Contraction AsFilterGradient(const Convolution& conv, const Dims& steps) {
   const Convolution::Filter& filter = conv.filter;
   Contraction c{.plain_output = true};
   c.batch.Add(conv.groups, {conv.group_in(), conv.group_out(), filter.group_step, 0});
-  c.depth.Add(conv.image.batch(), {padded.steps()[0], conv.output_steps[0]});
+  c.depth.Add(conv.image.batch(), {steps[0], conv.output_steps[0]});
   for (int i = 0; i < 3; ++i) {
     const WindowAxis& axis = conv.window[i];
-    c.rows.Add(axis.taps, {padded.steps()[i + 1] * axis.dilation, filter.tap_steps[i]});
-    c.depth.Add(axis.output, {padded.steps()[i + 1] * axis.stride, conv.output_steps[i + 1]});
+    c.rows.Add(axis.taps, {steps[i + 1] * axis.dilation, filter.tap_steps[i]});
+    c.depth.Add(axis.output, {steps[i + 1] * axis.stride, conv.output_steps[i + 1]});
   }
   c.rows.Add(conv.group_in(), {1, filter.in_step});
   c.columns.Add(conv.group_out(), {1});
@@ -78,10 +62,9 @@ class DirectGradient : public FilterGradient {
 };
 
 template <class Algorithm, class Made>
-void Offer(const Convolution& conv, Contraction describe(const Convolution&, const PaddedImage&),
-           Candidates<Made>& candidates) {
+void Offer(const Convolution& conv, const Contraction& contraction, Candidates<Made>& candidates) {
   const PaddedImage padded(conv);
-  for (const Contraction& variant : describe(conv, padded).Variants(conv.precision)) {
+  for (const Contraction& variant : contraction.Variants(conv.precision)) {
     candidates.push_back({variant.Name("direct"), variant.Cycles() + StreamCycles(padded.copied_floats()),
                           [=] { return std::make_unique<Algorithm>(conv, variant); }});
   }
@@ -89,12 +72,34 @@ void Offer(const Convolution& conv, Contraction describe(const Convolution&, con
 
 }  // namespace
 
+Contraction WindowsAsRows(const Convolution& conv, const Dims& steps, int elements) {
+  const Convolution::Filter& filter = conv.filter;
+  Contraction c{.b_constant = filter.constant, .cold_c = conv.cold_output};
+  c.batch.Add(conv.groups, {conv.group_in(), filter.group_step, conv.group_out(), conv.group_out()});
+  c.rows.Add(conv.image.batch(), {steps[0] / elements, conv.output_steps[0]});
+  for (int i = 0; i < 3; ++i) {
+    const WindowAxis& axis = conv.window[i];
+    c.rows.Add(axis.output, {steps[i + 1] * axis.stride / elements, conv.output_steps[i + 1]});
+    c.depth.Add(axis.taps, {steps[i + 1] * axis.dilation, filter.tap_steps[i]});
+  }
+  c.depth.Add(conv.group_in(), {1, filter.in_step});
+  c.columns.Add(conv.group_out(), {filter.out_step});
+  return c;
+}
+
+void RunDirectly(Convolution conv, const Call& call, const simd::Epilogue& epilogue, float* out) {
+  conv.filter.constant = false;
+  Candidates<Core> direct;
+  OfferDirect(conv, direct);
+  Choose(direct)->Run(call, epilogue, out);
+}
+
 void OfferDirectGradient(const Convolution& conv, Candidates<Plan>& candidates) {
-  Offer<DirectGradient>(conv, AsFilterGradient, candidates);
+  Offer<DirectGradient>(conv, AsFilterGradient(conv, PaddedImage(conv).steps()), candidates);
 }
 
 void OfferDirect(const Convolution& conv, Candidates<Core>& candidates) {
-  Offer<Direct>(conv, AsContraction, candidates);
+  Offer<Direct>(conv, WindowsAsRows(conv, PaddedImage(conv).steps()), candidates);
 }
 
 }  // namespace cpuopt

@@ -48,21 +48,29 @@ Image::Image(const Problem& problem) : Image(problem.inputs[0].shape) {
     shape[axis + 1] = Product({shape[axis + 1], factors[axis]});
 }
 
-void Image::Copy(const Call& call, const Window& window, int64_t multiplier, float* to) const {
+PaddedRow Image::RowOf(const Window& window, int64_t index) const {
   const WindowAxis &deep = window[0], &high = window[1], &wide = window[2];
-  const int64_t pixel = channels() * multiplier, width = wide.extent(), height = high.extent();
-  const int64_t first = std::clamp<int64_t>(wide.before, 0, width),
-                end = std::clamp(wide.before + wide.input, first, width);
+  const int64_t plane = index / high.extent(), image = plane / deep.extent();
+  const int64_t y = index % high.extent() - high.before, z = plane % deep.extent() - deep.before;
+  if (y < 0 || y >= high.input || z < 0 || z >= deep.input) return {image, {0, 0}, 0};
+  const int64_t first = std::clamp<int64_t>(wide.before, 0, wide.extent());
+  return {image,
+          {first, std::clamp(wide.before + wide.input, first, wide.extent())},
+          ((image * stored[0] + z / repeats[0]) * stored[1] + y / repeats[1]) * stored[2]};
+}
+
+void Image::Copy(const Call& call, const Window& window, int64_t multiplier, float* to) const {
+  const WindowAxis& wide = window[2];
+  const int64_t pixel = channels() * multiplier, width = wide.extent();
+  const int64_t count = batch() * window[0].extent() * window[1].extent();
   const bool whole_rows = part_channels.size() == 1 && repeats[2] == 1;
-  call.threads.ForRanges(batch() * deep.extent() * height, StreamCycles(width * pixel), [&](Range rows, int) {
-    for (int64_t row = rows.begin; row < rows.end; ++row) {
-      float* out = to + row * width * pixel;
-      const int64_t y = row % height - high.before, z = row / height % deep.extent() - deep.before;
-      const bool inside = y >= 0 && y < high.input && z >= 0 && z < deep.input && first < end;
-      std::fill(out, out + (inside ? first : width) * pixel, 0.0f);
-      if (!inside) continue;
-      std::fill(out + end * pixel, out + width * pixel, 0.0f);
-      const int64_t start = StoredRow(row / height / deep.extent(), z, y), run = whole_rows ? end - first : 1;
+  call.threads.ForRanges(count, StreamCycles(width * pixel), [&](Range rows, int) {
+    for (int64_t index = rows.begin; index < rows.end; ++index) {
+      const PaddedRow row = RowOf(window, index);
+      const auto [first, end] = row.inside;
+      float* out = to + index * width * pixel;
+      std::fill(out, out + first * pixel, 0.0f), std::fill(out + end * pixel, out + width * pixel, 0.0f);
+      const int64_t start = row.stored, run = whole_rows ? end - first : 1;
       out += first * pixel;
       for (int64_t x = first; x < end; x += run) {
         for (size_t part = 0; part < part_channels.size(); ++part) {

@@ -4,6 +4,13 @@
 
 namespace cpuopt {
 
+// A row of an image with its padding.
+struct PaddedRow {
+  int64_t image;
+  Range inside;    // its pixels that are not padding
+  int64_t stored;  // the pixel with which the row that they come from starts
+};
+
 // A channels-last image that is not stored as such: the channels of the first inputs side by side, with
 // each pixel repeated along each axis. Readers get concatenation and upsampling for nothing.
 struct Image {
@@ -17,10 +24,8 @@ struct Image {
   int64_t channels() const { return shape.back(); }
   bool dense() const { return part_channels.size() == 1 && Product(repeats) == 1; }
 
-  // Which pixel of each part stands at a position inside the image.
-  int64_t StoredRow(int64_t image, int64_t z, int64_t y) const {
-    return ((image * stored[0] + z / repeats[0]) * stored[1] + y / repeats[1]) * stored[2];
-  }
+  // Of the stretch that `window` reads, counted through all the images.
+  PaddedRow RowOf(const Window& window, int64_t index) const;
 
   // Writes the stretch that `window` reads as one dense array, padded with zeros, with each channel
   // `multiplier` times in a row.

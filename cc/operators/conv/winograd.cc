@@ -75,13 +75,7 @@ class Winograd : public Core {
   }
 
   void Run(const Call& call, const simd::Epilogue& epilogue, float* out) const override {
-    if (RunTiles(call, epilogue, out)) return;
-    // An Inf or a NaN spreads over its whole tile. The direct algorithm keeps it where it belongs.
-    Convolution uncached = conv_;
-    uncached.filter.constant = false;
-    Candidates<Core> direct;
-    OfferDirect(uncached, direct);
-    Choose(direct)->Run(call, epilogue, out);
+    if (!RunTiles(call, epilogue, out)) RunDirectly(conv_, call, epilogue, out);
   }
 
  private:

@@ -100,6 +100,11 @@ void TiledContraction::Bound::PackB(int64_t batch, int64_t panel, const Chunk& c
   const int64_t steps = chunk.steps.size(), length = p.SegmentLength(chunk),
                 column_step = p.shape_.columns.inner_stride(0);
   const float* b = StartOfB(batch, chunk);
+  if (arithmetic && chunk.segments.size() == 1 && length == steps && p.b_columns_.empty() &&
+      column_step == 1) {
+    return arithmetic->recode_columns(b + p.b_segments_[chunk.segments.begin] + first, p.b_step_, steps,
+                                      columns, p.shape_.quantization, to, p.width_);
+  }
   float* row = arithmetic ? spare_.get(worker) : to;
   for (int64_t segment = chunk.segments.begin; segment < chunk.segments.end;
        ++segment, row += length * p.width_) {
@@ -115,8 +120,8 @@ void TiledContraction::Bound::PackB(int64_t batch, int64_t panel, const Chunk& c
     }
   }
   if (arithmetic)
-    arithmetic->recode_columns(spare_.get(worker), p.PaddedSize(chunk), columns, p.width_,
-                               p.shape_.quantization, to);
+    arithmetic->recode_columns(spare_.get(worker), p.width_, p.PaddedSize(chunk), columns,
+                               p.shape_.quantization, to, p.width_);
 }
 
 float* TiledContraction::Bound::SharedBlock(int64_t batch, int64_t block, int64_t chunk) const {
@@ -150,6 +155,10 @@ void TiledContraction::Bound::PackA(const Rows& rows, const Chunk& chunk, float*
     return arithmetic->recode_rows(g, p.shape_.quantization, spare_.get(worker), block + first_row * row_step,
                                    row_step);
   }
+  if (arithmetic && g.segments == 1 && p.shape_.rows.rank() == 1) {
+    return arithmetic->recode_columns(g.a + g.a_segments[0], g.a_step, g.depth, g.rows, p.shape_.quantization,
+                                      block, p.block_step_);
+  }
   float* to = arithmetic ? spare_.get(worker) : block;
   for (int64_t segment = 0; segment < g.segments; ++segment, to += g.depth * p.block_step_) {
     for (int64_t row = 0, end; row < g.rows; row = end) {
@@ -159,8 +168,8 @@ void TiledContraction::Bound::PackA(const Rows& rows, const Chunk& chunk, float*
     }
   }
   if (arithmetic) {
-    arithmetic->recode_columns(spare_.get(worker), chunk.size(), g.rows, p.block_step_, p.shape_.quantization,
-                               block);
+    arithmetic->recode_columns(spare_.get(worker), p.block_step_, chunk.size(), g.rows, p.shape_.quantization,
+                               block, p.block_step_);
   }
 }
 

@@ -48,9 +48,9 @@ struct Arithmetic {
   // more.
   void (*recode_rows)(const Gemm& source, const Quantization& quantization, float* spare, float* to,
                       int64_t to_step);
-  // Takes `depth` rows of B, or of a transposed A, in whole vectors. Rows are `step` apart on both sides.
-  void (*recode_columns)(const float* from, int64_t depth, int64_t columns, int64_t step,
-                         const Quantization& quantization, float* to);
+  // Takes `depth` rows of B, or of a transposed A, and writes whole vectors.
+  void (*recode_columns)(const float* from, int64_t from_step, int64_t depth, int64_t columns,
+                         const Quantization& quantization, float* to, int64_t step);
 
   int64_t steps(int64_t depth) const { return CeilDiv(depth, elements); }
   int64_t length(int64_t depth) const { return steps(depth) + terms; }

@@ -33,11 +33,12 @@ void RecodeRows(const Gemm& source, const Quantization&, float* spare, float* to
   });
 }
 
-void RecodeColumns(const float* from, int64_t depth, int64_t columns, int64_t step, const Quantization&,
-                   float* to) {
+void RecodeColumns(const float* from, int64_t from_step, int64_t depth, int64_t columns, const Quantization&,
+                   float* to, int64_t step) {
   const hn::RebindToUnsigned<Floats> words;
   auto rounded = [=](int64_t k, int64_t j) HWY_ATTR {
-    const Vec x = k < depth ? Load(from + k * step + j) : Splat(0);
+    __builtin_prefetch(from + (k + kRowsAhead) * from_step + j, 0, 2);
+    const Vec x = k < depth ? Load(from + k * from_step + j, columns - j) : Splat(0);
     const auto half = hn::DemoteTo(hn::Rebind<hwy::bfloat16_t, Floats>(), x);
     return hn::PromoteTo(words, hn::BitCast(hn::Rebind<uint16_t, Floats>(), half));
   };

@@ -17,6 +17,8 @@ namespace cpuopt::simd::HWY_NAMESPACE {
 constexpr size_t kMostVectors = kRegisters / 8;
 constexpr size_t kMostRows = 8;  // whose addresses fit the general registers
 
+constexpr int64_t kRowsAhead = 16;  // to fetch while packing: the hardware does not follow rows pages apart
+
 // The sums, one row of B and one element of A must fit the registers.
 constexpr size_t RowsFor(size_t vectors) { return std::min(kMostRows, kRegisters * 3 / 4 / vectors); }
 

@@ -49,8 +49,7 @@ void PackPanel(const float* from, int64_t depth, int64_t depth_step, int64_t col
   if (column_step == 1) {
     for (int64_t k = 0; k < depth; ++k) {
       for (int64_t j = 0; j < columns; j += Lanes()) {
-        constexpr int64_t kAhead = 16;  // the hardware does not follow rows that lie pages apart
-        __builtin_prefetch(from + (k + kAhead) * depth_step + j, 0, 2);
+        __builtin_prefetch(from + (k + kRowsAhead) * depth_step + j, 0, 2);
         Store(Load(from + k * depth_step + j, columns - j), to + k * to_step + j);
       }
     }

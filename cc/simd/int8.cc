@@ -118,14 +118,14 @@ void RecodeRows(const Gemm& source, const Quantization& quantization, float* spa
 }
 
 template <int kPerWord>
-void RecodeColumns(const float* from, int64_t depth, int64_t columns, int64_t step,
-                   const Quantization& quantization, float* to) {
+void RecodeColumns(const float* from, int64_t from_step, int64_t depth, int64_t columns,
+                   const Quantization& quantization, float* to, int64_t step) {
   constexpr int kBits = 32 / kPerWord;
   const int64_t steps = CeilDiv(depth, kPerWord);
   for (int64_t j = 0; j < columns; j += Lanes()) {
     Vec largest = Splat(0x1p-110f), taint = Splat(0);
     for (int64_t k = 0; k < depth && !quantization.whole_weights; ++k) {
-      const Vec x = Load(from + k * step + j);
+      const Vec x = Load(from + k * from_step + j, columns - j);
       largest = hn::Max(largest, hn::Abs(x)), taint = Taint(x, taint);
     }
     const Vec scale = quantization.whole_weights ? Splat(1) : hn::Div(largest, Splat(127));
@@ -134,7 +134,7 @@ void RecodeColumns(const float* from, int64_t depth, int64_t columns, int64_t st
     for (int64_t first = 0; first < depth; first += kPerWord) {
       IntVec word = hn::Zero(Ints());
       for (int64_t k = first; k < std::min(depth, first + kPerWord); ++k) {
-        const IntVec level = hn::NearestInt(hn::Mul(Load(from + k * step + j), inverse));
+        const IntVec level = hn::NearestInt(hn::Mul(Load(from + k * from_step + j, columns - j), inverse));
         const IntVec bits = hn::And(level, hn::Set(Ints(), (1 << kBits) - 1));
         sum = hn::Add(sum, level), word = hn::Or(word, hn::ShiftLeftSame(bits, (k - first) * kBits));
       }

@@ -67,8 +67,6 @@ class Winograd : public Core {
             "winograd" +
             ToString({blocking_.transforms_late, tile.depth.outputs, tile.plane.outputs, tile.plane.taps}) +
             conv.FilterFormat()) {
-    for (int64_t piece = 0; piece < tiling_.pieces(); ++piece)
-      tap_offsets_.push_back(tiling_.TapOffsets(piece, conv.filter.tap_steps));
     const bool temporary = !conv.filter.constant && !blocking_.transforms_late;
     scratch_bytes = sizeof(float) *
                     (blocking_.floats_per_worker() * conv.threads + (temporary ? blocking_.weights() : 0));
@@ -93,7 +91,7 @@ class Winograd : public Core {
 
   simd::Upcoming TapOfRun(const Call& call, int64_t panel, int64_t run, int64_t tap) const {
     const Range depth = DepthOf(run);
-    const std::optional<int64_t>& offset = tap_offsets_[depth.begin / conv_.image.channels()][tap];
+    const std::optional<int64_t>& offset = tiling_.TapOffsets(depth.begin / conv_.image.channels())[tap];
     if (!offset || panel == blocking_.panels) return {};
     const float* start = RunStart(call, panel, run) + *offset;
     if (conv_.filter.out_step == 1) return {start, depth.size(), conv_.filter.in_step, blocking_.width};
@@ -108,7 +106,7 @@ class Winograd : public Core {
                   columns = std::min(b.width, conv_.out_channels - panel * b.width);
     const Convolution::Filter& filter = conv_.filter;
     const float* from = RunStart(call, panel, run);
-    for (const std::optional<int64_t>& offset : tap_offsets_[depth.begin / channels]) {
+    for (const std::optional<int64_t>& offset : tiling_.TapOffsets(depth.begin / channels)) {
       if (!offset || columns < b.width) std::fill_n(to, b.run_floats(), 0.0f);
       if (offset)
         simd::PackPanel(from + *offset, depth.size(), filter.in_step, columns, filter.out_step, to, b.width);
@@ -244,7 +242,6 @@ class Winograd : public Core {
   Blocking blocking_;
   std::vector<int64_t> input_rows_, product_rows_;
   std::string format_;
-  std::vector<std::vector<std::optional<int64_t>>> tap_offsets_;  // by piece
 };
 
 double Cycles(const Convolution& conv, simd::WinogradTile tile) {

@@ -173,9 +173,6 @@ class WinogradGradient : public FilterGradient {
     const int taps = tiling_.tile().taps();
     const int64_t channels = conv_.image.channels(), height = at_once() ? block_rows_ : 16,
                   blocks = CeilDiv(depth_, height);
-    std::vector<std::vector<std::optional<int64_t>>> offsets;
-    for (int64_t piece = 0; piece < tiling_.pieces(); ++piece)
-      offsets.push_back(tiling_.TapOffsets(piece, conv_.filter.tap_steps));
     const Scratch<float> filter(taps * width_, call.threads.count());
     std::atomic<bool> finite = true;
     call.threads.For(panels_ * blocks, [&](int64_t task, int worker) {
@@ -188,7 +185,7 @@ class WinogradGradient : public FilterGradient {
           finite = false;
         float* out = call.Out() + row % channels * conv_.filter.in_step + panel * width_;
         for (int tap = 0; tap < taps; ++tap) {
-          const std::optional<int64_t>& offset = offsets[row / channels][tap];
+          const std::optional<int64_t>& offset = tiling_.TapOffsets(row / channels)[tap];
           if (!offset) continue;
           simd::Upcoming(out + *offset + 4 * conv_.filter.in_step, 1, 0, width_).Fetch(width_);
           std::memcpy(out + *offset, filter.get(worker) + tap * width_, Columns(panel) * sizeof(float));

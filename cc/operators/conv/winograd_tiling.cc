@@ -19,6 +19,8 @@ WinogradTiling::WinogradTiling(const Convolution& conv, simd::WinogradTile tile)
     tile_counts_.push_back(CeilDiv(axis.output, Along(i).outputs * axis.dilation) * axis.dilation);
     piece_counts_.push_back(CeilDiv(axis.taps, Along(i).taps));
   }
+  for (int64_t piece = 0; piece < pieces(); ++piece)
+    tap_offsets_.push_back(FindTaps(piece, conv.filter.tap_steps));
 }
 
 bool WinogradTiling::Applies(const Convolution& conv, simd::WinogradTile tile) {
@@ -134,8 +136,8 @@ int WinogradTiling::ListOutputs(int64_t tile, int64_t position_step, int64_t* po
   return count;
 }
 
-std::vector<std::optional<int64_t>> WinogradTiling::TapOffsets(int64_t piece, DimSpan tap_steps) const {
-  std::vector<std::optional<int64_t>> offsets(tile_.taps(), 0);
+WinogradTiling::Taps WinogradTiling::FindTaps(int64_t piece, DimSpan tap_steps) const {
+  Taps offsets(tile_.taps(), 0);
   for (int tap = 0; tap < tile_.taps(); ++tap) {
     int64_t pieces = piece, taps = tap;
     for (int i = 2; i >= 0 && offsets[tap]; pieces /= piece_counts_[i], taps /= Along(i).taps, --i) {

@@ -42,11 +42,13 @@ class WinogradTiling {
   simd::Upcoming OutputOf(const float* output, Range tiles) const;
 
   // Where each of a piece's taps lies in the filter; nowhere if the piece sticks out of it.
-  std::vector<std::optional<int64_t>> TapOffsets(int64_t piece, DimSpan tap_steps) const;
+  using Taps = std::vector<std::optional<int64_t>>;
+  const Taps& TapOffsets(int64_t piece) const { return tap_offsets_[piece]; }
 
  private:
   simd::WinogradAxis Along(int axis) const { return axis ? tile_.plane : tile_.depth; }
   simd::Upcoming Covered(const float* data, Range tiles, bool input) const;
+  Taps FindTaps(int64_t piece, DimSpan tap_steps) const;
   // The image and the first output along each axis.
   std::array<int64_t, 4> Origin(int64_t tile) const;
 
@@ -58,6 +60,7 @@ class WinogradTiling {
   bool plain_;
   Dims tile_counts_, piece_counts_;
   std::vector<float> zeros_;
+  std::vector<Taps> tap_offsets_;
 };
 
 }  // namespace cpuopt

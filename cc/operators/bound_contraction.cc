@@ -3,6 +3,7 @@
 #include "cc/operators/cost.h"
 #include "cc/operators/fusion.h"
 #include "cc/operators/reduce.h"
+#include "cc/simd/sparse.h"
 
 namespace cpuopt {
 
@@ -205,6 +206,8 @@ void TiledContraction::Bound::RunUnit(int64_t split, int64_t batch, int64_t bloc
   float* c = (p.splits_ > 1 ? partial_sums_.get() + split * p.output_size() : arrays_.c) + rows.c_start;
 
   simd::Gemm gemm{.c_rows = rows.c_rows, .rows = rows.count, .whole_sums = p.shape_.quantization.whole_sums};
+  const bool skips_zeros = p.shape_.plain_output && p.depth_ >= 64 && !p.shape_.in_int8() &&
+                           (p.a_step_ == 1 || p.shape_.transposed_a());
   auto multiply = [&](int64_t panel, int64_t index, int64_t to_next) {
     const Chunk& chunk = p.chunks_[index];
     const int64_t column = panel * p.width_;
@@ -230,7 +233,8 @@ void TiledContraction::Bound::RunUnit(int64_t split, int64_t batch, int64_t bloc
     const bool last = p.splits_ == 1 && index + 1 == chunks.end;
     gemm.epilogue =
         last ? arrays_.epilogue.At(rows.c_start + column, rows.first_column + column) : simd::Epilogue();
-    (arithmetic ? arithmetic->multiply : simd::Multiply)(gemm);
+    auto* kernel = arithmetic ? arithmetic->multiply : simd::Multiply;
+    skips_zeros ? simd::MultiplySkippingZeros(gemm, kernel, arithmetic) : kernel(gemm);
   };
 
   // Shallow products write faster than the hardware fetches.

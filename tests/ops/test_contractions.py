@@ -147,3 +147,25 @@ def test_attention_memory_is_linear_in_the_sequence():
     spec = tf.TensorSpec([1, 32768, 1, 64])
     (algorithm,) = ops.algorithms(ops.attention, spec, spec, spec, threads=1)
     assert algorithm.scratch_bytes < 32768**2 * 4 / 100
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("spoiler", [1, np.inf, np.nan])
+@pytest.mark.parametrize("every", [1000, 50, 5, 2])
+def test_rows_of_zeros_still_meet_infinities(every, spoiler, precision):
+    def whole(*shape):
+        return np.rint(normal(*shape) * 9)
+
+    gradient, w, x, bias = (
+        whole(600, 150) * (np.arange(600) % every == 7)[:, None],
+        whole(150, 70),
+        whole(600, 90),
+        whole(70),
+    )
+    w[101, 69] = w[40, 3] = x[300, 89] = x[451, 0] = spoiler
+    with np.errstate(invalid="ignore"):
+        expected = np.einsum("mk,kn->mn", gradient, w) + bias, np.einsum("km,kn->mn", x, gradient)
+    np.testing.assert_array_equal(ops.fused_matmul(gradient, w, bias=bias, precision=precision), expected[0])
+    np.testing.assert_array_equal(
+        ops.fused_matmul(x, gradient, transpose_a=True, precision=precision), expected[1]
+    )

@@ -16,6 +16,7 @@ ATTRIBUTES = {"fp32": "fp32", "bf16": "allow_bf16", "int8": "int8"}
 
 # Each row of the input is quantized on every call, which only this many weights for it repay.
 _INT8_DEPTH, _INT8_COLUMNS, _INT8_WEIGHTS = 24, 16, 2048
+_INT8_BEATS_WINOGRAD = 64  # channels
 
 
 def _weights(node: Node) -> Value:
@@ -40,7 +41,8 @@ def _gains_from_int8(node: Node) -> bool:
     if node.op != "CpuoptFusedConv" or len(shape) < 3:
         return False
     *taps, depth, columns = shape
-    winograd_is_faster = len(taps) == 3 and min(taps) >= 3 and max(node.attrs["strides"]) == 1
+    suits_winograd = len(taps) > 1 and min(taps) >= 3 and max(node.attrs["strides"]) == 1
+    winograd_is_faster = suits_winograd and (len(taps) == 3 or min(depth, columns) < _INT8_BEATS_WINOGRAD)
     return _is_large(depth, columns) and not winograd_is_faster
 
 

@@ -19,7 +19,7 @@ class TemporaryWeights : public Weights {
   std::shared_ptr<const Buffer> Cached(std::string_view format, absl::Span<const void* const> sources,
                                        size_t bytes, absl::FunctionRef<void(void*)> fill) override {
     std::lock_guard lock(mutex_);
-    auto& kept = buffers_[{std::string(format), {sources.begin(), sources.end()}}];
+    auto& kept = buffers_[{std::string(format), std::vector(sources.begin(), sources.end())}];
     auto is_constant = [&](const void* source) { return absl::c_linear_search(constants_, source); };
     if (!kept && absl::c_all_of(sources, is_constant)) kept = lasting_->Cached(format, sources, bytes, fill);
     if (kept) return kept;

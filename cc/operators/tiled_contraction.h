@@ -81,7 +81,7 @@ class TiledContraction {
   int64_t spare_size_ = 0;  // of the floats that wait to be recoded
   // A unit is one batch element's block of rows times a group of panels, over one split of the depth.
   int64_t splits_ = 1, row_blocks_, tile_rows_, panel_groups_, tasks_;
-  bool b_stays_in_cache_, panels_first_;
+  bool b_stays_in_cache_ = false, panels_first_ = false;
   std::string format_;
 };
 

@@ -80,3 +80,14 @@ def test_an_input_that_is_still_needed_is_not_written_over():
         return tf.nn.softmax(tf.nn.softmax(y) * 9000) @ w, y
 
     assert check(function, normal(3, 9000), normal(9000, 5) / 9, skip=()).fired["regions"]
+
+
+def test_weights_of_one_shape_are_not_taken_for_each_other():
+    def function(x, first, second):
+        return tf.nn.softmax(tf.nn.softmax(x @ first) * 9 @ second)
+
+    inputs = normal(4096, 64) / 8, normal(64, 64), normal(64, 64)
+    assert check(function, *inputs, skip=()).fired["regions"]
+    traced_function = traced(function, *inputs)
+    (region,) = (n for n in profile(lambda: traced_function(*inputs), 1).values() if "algorithm" in n.details)
+    assert "parts]" in region.details["algorithm"]

@@ -77,6 +77,13 @@ class InputWeights : public Weights {
   WeightCache& cache_;
 };
 
+// Beside a zero any size is possible, and planners add and multiply sizes unchecked.
+void RequireAddressable(DimSpan shape) {
+  double elements = 1;
+  for (int64_t size : shape) elements *= std::max<int64_t>(size, 1);
+  Require(elements <= 0x1p48, "Shape ", ToString(shape), " has too many elements");
+}
+
 LruCache<Plan>& Plans() {
   static auto& plans = *new LruCache<Plan>(GetSettings().cache_bytes / 8, counters.plan_bytes);
   return plans;
@@ -214,6 +221,7 @@ std::shared_ptr<const Plan> Kernel::FindPlan(const Tensors& inputs, absl::Span<c
     const bool constant = absl::c_linear_search(attributes_.Ints("constant_inputs"), i);
     problem.inputs.push_back({ShapeOf(inputs, i), TypeOf(inputs[i]->dtype()), constant, /*cold=*/false,
                               absl::c_linear_search(shape_inputs_, i)});
+    RequireAddressable(problem.inputs.back().shape);
   }
   const Candidates<Plan> candidates = operator_.plan(problem);
   std::string algorithm = attributes_.String("algorithm");

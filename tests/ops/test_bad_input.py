@@ -1,8 +1,10 @@
+import os
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support import normal, stock, watching
+from tests.support import normal, python, stock, watching
 from tf_cpuopt import native, ops
 
 raw = native.raw_ops
@@ -16,8 +18,10 @@ def elementwise(program, results=(1,), **attrs):
     )
 
 
-def chain(stage, inputs=0):
-    return raw.CpuoptChain(inputs=[IMAGE], results=1, shapes=[None], stages=[stage], stage_inputs=[inputs])
+def chain(stage, inputs=0, shapes=1):
+    return raw.CpuoptChain(
+        inputs=[IMAGE], results=1, shapes=[None] * shapes, stages=[stage], stage_inputs=[inputs]
+    )
 
 
 @pytest.mark.parametrize(
@@ -63,6 +67,7 @@ def chain(stage, inputs=0):
                 image=IMAGE, filter_shape=[3, 3, 4, 2], gradient=IMAGE, **WINDOW
             ),
         ),
+        ("too many elements", lambda: raw.CpuoptAssemble(images=[np.zeros([0, 1, 2**60], "f")] * 2)),
         ("ksize", lambda: ops.max_pool(IMAGE, 0, 1)),
         (
             "needs the pooled input",
@@ -97,6 +102,11 @@ def test_the_error_names_the_cause(cause, call):
         call()
 
 
+def test_a_shape_function_raises_for_more_shapes_than_results():
+    with tf.Graph().as_default(), pytest.raises(ValueError, match="one shape for each"):
+        chain("", shapes=2)
+
+
 def test_an_output_too_large_to_allocate_is_an_error_and_the_next_call_works():
     with pytest.raises(tf.errors.ResourceExhaustedError):
         ops.fused_matmul(np.zeros((2**24, 0), np.float32), np.zeros((0, 2**24), np.float32))
@@ -129,3 +139,14 @@ def test_a_rewritten_graph_raises_what_the_stock_one_does(function, left, right)
     with watching() as rewrites, pytest.raises(tf.errors.InvalidArgumentError):
         run()
     assert rewrites.fired
+
+
+def test_no_damaged_call_of_any_op_takes_the_process_down():
+    done = python(
+        "import sys; from tests.safety import damage; damage.main(int(sys.argv[1]))",
+        os.environ.get("DAMAGED_CALLS", 150),
+    )
+    last = done.stdout.splitlines()[-1:]
+    assert done.returncode == 0, f"{last}\n{done.stderr[-6000:]}"
+    print(*last)
+    assert "'ran'" in last[0] and "InvalidArgumentError" in last[0]

@@ -9,13 +9,14 @@ from tests.safety.graphs import RECIPES, Inconclusive, compare
 from tf_cpuopt import hook
 
 COUNT = int(os.environ.get("RANDOM_GRAPHS", 200))
-# The first four keep no count, and the last two change answers by design.
+# The first four keep no count, and the others are not about float32.
 UNCOUNTED = {
     "constant_weights",
     "identities",
     "implied_controls",
     "shapes_from_inputs",
     "reduced_precision",
+    "stock_quantized",
     "widen",
 }
 

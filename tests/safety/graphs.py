@@ -66,7 +66,7 @@ def _recipe(seed, kept):
     return Recipe(
         [step for bit, step in enumerate(steps) if kept >> bit & 1] or steps[:1],
         tuple(sizes),
-        (rng.choice([1, 2, 3]), rng.choice([0, 1, 1, 2, 2, 3, 3, 7])),
+        (rng.choice([1, 2, 3]), rng.choice([0, 1, 1, 2, 2, 3, 7, 19])),
         **{name: value for bit, (name, value) in enumerate(complications.items(), 4) if kept >> bit & 1},
     )
 

@@ -510,6 +510,14 @@ def cross_entropy(s, x):
     return loss[:, None] + x
 
 
+@step(nests=True)
+def dropout(s, x):
+    kept = tf.random.stateless_uniform(tf.shape(x), [s.size(), 1]) > 0.3
+    if s.maybe():  # no reference has this generator's state, so all that it draws must pass
+        kept &= tf.abs(tf.random.uniform(tf.shape(x)) - 0.5) <= 0.5
+    return tf.where(kept, x / 0.7, 0)
+
+
 @step()
 def branch(s, x):
     taken, branches = s.flag(), [s.nested() for _ in range(s.pick(2, 2, 3))]

@@ -86,22 +86,6 @@ def test_a_failing_remapper_logs_once_and_the_stock_graph_runs():
     assert python(code).returncode
 
 
-def test_ctrl_c_inside_the_remapper_is_not_lost():
-    interrupt = """
-import signal
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
-remapper, remap = tf_cpuopt.hook.remapper, tf_cpuopt.hook.remapper.run
-def interrupted(graph):
-    remapper.run = remap
-    signal.raise_signal(signal.SIGINT)
-remapper.run = interrupted
-try:
-    run()
-except KeyboardInterrupt:
-    print(tf_cpuopt.stats()["kernel_calls"])"""
-    assert succeeds(MATMUL + interrupt).stdout == "1\n"
-
-
 def test_another_tensorflow_version_says_how_to_rebuild():
     message = python(
         "import tensorflow as tf; tf.__version__ = '2.99.0'; import tf_cpuopt"

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import contextvars
 import ctypes
+import functools
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -24,9 +24,14 @@ _EDITS, _FAILURE = range(2)  # RemapperOutcome in cc/kernels/remapper.h
 
 remapper = Remapper(PHASES, skipped=native.configuration["skip_rules"].replace(",", " ").split())
 
-
-_Callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_bool, ctypes.c_void_p)
-_paused = contextvars.ContextVar("paused", default=False)
+_ARGUMENTS = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_bool, ctypes.c_void_p
+_Callback = ctypes.CFUNCTYPE(ctypes.c_int, *_ARGUMENTS)
+_on_new_thread = ctypes.CFUNCTYPE(ctypes.c_int, _Callback, *_ARGUMENTS)(
+    ("tf_cpuopt_call_on_new_thread", native.library)
+)
+_exchange_paused = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_bool)(
+    ("tf_cpuopt_exchange_paused", native.library)
+)
 
 
 def callback_for(remap: Callable[[Graph, bool], None]) -> Any:
@@ -38,20 +43,19 @@ def callback_for(remap: Callable[[Graph, bool], None]) -> Any:
             graph.precision = ATTRIBUTES[native.configuration["precision"]]
             remap(graph, is_body)
             outcome, data = _EDITS, exchange.edits(graph).SerializeToString()
-        except KeyboardInterrupt:
-            return _FAILURE
         except Exception:
             outcome, data = _FAILURE, traceback.format_exc().encode()
         native.library.tf_cpuopt_reply(ctypes.c_void_p(reply), data, ctypes.c_size_t(len(data)))
         return outcome
 
-    return _Callback(answer)
+    # Any bytecode on the main thread may run a signal handler, whose exception could not leave a callback.
+    # This way there is none, and the handler runs when TensorFlow returns.
+    return _Callback(functools.partial(_on_new_thread, _Callback(answer)))
 
 
 @callback_for
 def _callback(graph: Graph, is_body: bool) -> None:
-    if not _paused.get():
-        remapper.run(graph)
+    remapper.run(graph)
     if graph.fired and native.configuration["verbose"]:
         print("tf_cpuopt: rules applied:", dict(graph.fired), file=sys.stderr)
 
@@ -59,11 +63,11 @@ def _callback(graph: Graph, is_body: bool) -> None:
 @contextlib.contextmanager
 def paused() -> Iterator[None]:
     """Leaves alone the graphs that this thread instantiates meanwhile."""
-    token = _paused.set(True)
+    before = _exchange_paused(True)
     try:
         yield
     finally:
-        _paused.reset(token)
+        _exchange_paused(before)
 
 
 def enable() -> None:

@@ -35,7 +35,9 @@ class Pool {
   Buffer Take(size_t bytes) {
     {
       std::lock_guard lock(mutex_);
-      auto fits = [&](const Buffer& idle) { return idle.bytes() >= bytes && idle.bytes() / 4 <= bytes; };
+      auto fits = [&](const Buffer& idle) {
+        return idle.bytes() >= bytes && idle.bytes() / 4 <= std::max(bytes, kPage);
+      };
       if (auto found = std::find_if(idle_.rbegin(), idle_.rend(), fits); found != idle_.rend()) {
         Buffer buffer = std::move(*found);
         idle_.erase(std::next(found).base());
@@ -95,7 +97,7 @@ Buffer::~Buffer() {
 }
 
 Loan::Loan(size_t bytes) {
-  if (bytes) buffer_ = ThePool().Take(std::max(bytes, kPage));
+  if (bytes) buffer_ = ThePool().Take(bytes);
 }
 
 Loan::~Loan() {

@@ -1,5 +1,6 @@
 #include "cc/base/threads.h"
 
+#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -107,10 +108,14 @@ class Job {
 class Crew {
  public:
   static Crew& Of(const ThreadPool& pool) {
-    static SpinLock lock;
-    static auto& crews = *new std::map<const void*, Crew>;
-    std::lock_guard guard(lock);
-    return crews[pool.identity()];
+    struct All {
+      SpinLock lock;
+      std::map<const void*, Crew> crews;
+    };
+    // A forked child has none of the helpers, and one of them may have held a lock.
+    static All* all = (pthread_atfork(nullptr, nullptr, [] { all = new All; }), new All);
+    std::lock_guard guard(all->lock);
+    return all->crews[pool.identity()];
   }
 
   void Run(const ThreadPool& pool, Job& job, bool caller_works) {

@@ -1,14 +1,12 @@
 #include "cc/base/threads.h"
 
 #include <atomic>
-#include <cstdio>
 #include <cstdlib>
 #include <stdexcept>
 #include <thread>
 #include <vector>
 
-#define EXPECT(condition) \
-  ((condition) ? void() : (std::printf("line %d: %s\n", __LINE__, #condition), std::abort()))
+#include "cc/base/expect_test.h"
 
 namespace cpuopt {
 namespace {

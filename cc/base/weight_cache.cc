@@ -1,5 +1,7 @@
 #include "cc/base/weight_cache.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <chrono>
 #include <string>
@@ -34,6 +36,10 @@ struct Store {
 
 Store& TheStore() {
   static Store& store = *new Store;
+  // A forked child has no janitor, and must not inherit the mutex from one.
+  [[maybe_unused]] static const int registered =
+      pthread_atfork([] { store.mutex.lock(); }, [] { store.mutex.unlock(); },
+                     [] { store.has_janitor = false, store.mutex.unlock(); });
   return store;
 }
 
@@ -114,7 +120,8 @@ std::shared_ptr<const Buffer> WeightCache::Get(std::string_view format,
   }
   entry = store.entries.emplace(std::move(own_key), entry).first->second;
   unproven_ = entry, awaiting_hit_ = true;
-  if (!std::exchange(store.has_janitor, true)) std::thread(Janitor).detach();
+  if (!store.has_janitor) std::thread(Janitor).detach();
+  store.has_janitor = true;
   return {entry, &entry->derived};
 }
 

@@ -1,6 +1,8 @@
 // What tf_cpuopt/native.py calls through ctypes. Results come back as a serialized NameAttrList, whose
 // name is an error message or empty.
 
+#include <thread>
+
 #include "absl/strings/str_split.h"
 #include "cc/base/counters.h"
 #include "cc/base/cpu.h"
@@ -46,8 +48,19 @@ CPUOPT_EXPORT void tf_cpuopt_set_remapper(RemapperCallback callback, const char*
   SetRemapper(callback, absl::StrSplit(ops, ' '));
 }
 
-CPUOPT_EXPORT void tf_cpuopt_reply(std::optional<std::string>* reply, const char* data, size_t size) {
-  reply->emplace(data, size);
+CPUOPT_EXPORT bool tf_cpuopt_exchange_paused(bool paused) { return std::exchange(remapper_paused, paused); }
+
+CPUOPT_EXPORT int tf_cpuopt_call_on_new_thread(RemapperCallback callback, const char* snapshot, size_t size,
+                                               bool is_body, std::string* reply) {
+  int outcome = kFailure;
+  const absl::Status status =
+      Guarded([&] { std::thread([&] { outcome = callback(snapshot, size, is_body, reply); }).join(); });
+  if (!status.ok()) *reply = status.message();
+  return outcome;
+}
+
+CPUOPT_EXPORT void tf_cpuopt_reply(std::string* reply, const char* data, size_t size) {
+  reply->assign(data, size);
 }
 
 CPUOPT_EXPORT void tf_cpuopt_configuration(Receiver receive) {

@@ -1,6 +1,5 @@
 #include "cc/kernels/remapper.h"
 
-#include <csignal>
 #include <mutex>
 #include <set>
 #include <shared_mutex>
@@ -29,7 +28,7 @@ void SetRemapper(RemapperCallback callback, const std::vector<std::string>& ops)
 
 bool RemapperWants(const std::string& op) {
   std::shared_lock lock(TheRemapper().mutex);
-  return TheRemapper().callback && TheRemapper().ops.count(op);
+  return !remapper_paused && TheRemapper().callback && TheRemapper().ops.count(op);
 }
 
 absl::StatusOr<tensorflow::GraphDef> AskRemapper(const tensorflow::GraphDef& snapshot, bool is_body,
@@ -40,16 +39,9 @@ absl::StatusOr<tensorflow::GraphDef> AskRemapper(const tensorflow::GraphDef& sna
   tensorflow::GraphDef edits;
   std::shared_lock lock(TheRemapper().mutex);
   if (!callback && !(callback = TheRemapper().callback)) return edits;
-  std::optional<std::string> reply;
-  int outcome = callback(request.data(), request.size(), is_body, &reply);
-  if (!reply) {
-    // An exception cannot leave a callback. As with any native call, Python gets its Ctrl-C when the work is
-    // done.
-    outcome = callback(request.data(), request.size(), is_body, &reply);
-    std::raise(SIGINT);
-  }
-  if (!reply) return absl::InternalError("The remapper was interrupted twice");
-  if (outcome != kEdits || !edits.ParseFromString(*reply)) return absl::InternalError(*reply);
+  std::string reply;
+  const int outcome = callback(request.data(), request.size(), is_body, &reply);
+  if (outcome != kEdits || !edits.ParseFromString(reply)) return absl::InternalError(reply);
   return edits;
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,12 +13,13 @@ namespace cpuopt {
 enum RemapperOutcome { kEdits, kFailure };
 
 // Takes a serialized Snapshot, and passes the serialized edits, or the failure's text, to tf_cpuopt_reply.
-// One that was interrupted does not reply.
-using RemapperCallback = int (*)(const char* snapshot, size_t size, bool is_body,
-                                 std::optional<std::string>* reply);
+using RemapperCallback = int (*)(const char* snapshot, size_t size, bool is_body, std::string* reply);
 
 // Returns once no call to the last callback is in progress. `ops` are those that make a graph worth a call.
 void SetRemapper(RemapperCallback callback, const std::vector<std::string>& ops);
+
+// While this is set, the remapper wants nothing of this thread.
+inline thread_local bool remapper_paused = false;
 
 bool RemapperWants(const std::string& op);
 // Asks `callback`, or the one that was set if that is null.

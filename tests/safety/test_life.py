@@ -1,0 +1,112 @@
+"""How a process that uses tf_cpuopt starts workers, is interrupted, runs short and ends."""
+
+import textwrap
+
+import pytest
+
+from tests.support import python, succeeds
+
+WORK = """
+import os, signal, sys, threading, numpy as np, tensorflow as tf, tf_cpuopt
+from tests import reference
+from tests.support import assert_close, normal
+
+def work(size=24):
+    x, w, calls = normal(2, size, size, 32), normal(3, 3, 32, 32), tf_cpuopt.stats()["kernel_calls"]
+    y = tf_cpuopt.ops.fused_conv2d(x, tf.Variable(w), padding="SAME")
+    z = tf.function(lambda y: tf.nn.relu(y @ w[0, 0]), autograph=False)(y)
+    assert_close(z, np.maximum(reference.conv(x, w, padding="SAME") @ w[0, 0], 0), 1e-4)
+    return tf_cpuopt.stats()["kernel_calls"] >= calls + 2
+
+def before_rewriting(action):
+    remap = tf_cpuopt.hook.remapper.run
+    def run(graph):
+        tf_cpuopt.hook.remapper.run = remap
+        action(), remap(graph)
+    tf_cpuopt.hook.remapper.run = run
+"""
+
+
+def program(code):
+    return WORK + textwrap.dedent(code)
+
+
+def test_exit_while_kernels_run_and_a_graph_is_rewritten():
+    code = """
+        import atexit, time
+        w, x = tf.Variable(tf.eye(256)), tf.ones([256, 256])
+        def forever():
+            step = lambda y: [tf.transpose(tf.tanh(y @ w)) + y[:1] @ w]
+            tf.function(lambda: tf.while_loop(lambda y: y[0, 0] != 7.5, step, [x]), autograph=False)()
+        threading.Thread(target=forever, daemon=True).start()
+        while tf_cpuopt.stats()["kernel_calls"] < 20:
+            time.sleep(0.01)
+
+        rewriting, exiting = threading.Event(), threading.Event()
+        before_rewriting(lambda: (rewriting.set(), exiting.wait(), time.sleep(0.1), print("rewritten")))
+        atexit.register(exiting.set)
+        threading.Thread(target=forever, daemon=True).start()
+        rewriting.wait()
+        sys.exit(3)
+    """
+    done = python(program(code))
+    assert (done.returncode, done.stdout) == (3, "rewritten\n"), done.stderr
+
+
+def test_a_signal_during_a_rewrite_has_its_usual_effect_afterwards():
+    code = """
+        def time_out(*_):
+            raise TimeoutError
+        handlers = {
+            signal.SIGINT: signal.default_int_handler,
+            signal.SIGTERM: lambda *_: sys.exit(),
+            signal.SIGALRM: time_out,
+        }
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+            x, rewritten = tf.constant(normal(3, 3)), tf_cpuopt.stats()["graphs_rewritten"]
+            before_rewriting(lambda: os.kill(os.getpid(), number))
+            try:
+                tf.function(lambda x: x @ x, autograph=False)(x)
+            except BaseException as error:
+                print(type(error).__name__, tf_cpuopt.stats()["graphs_rewritten"] - rewritten, work())
+    """
+    lines = succeeds(program(code)).stdout.splitlines()
+    assert lines == [f"{name} 1 True" for name in ("KeyboardInterrupt", "SystemExit", "TimeoutError")]
+
+
+def test_multiprocessing_workers(tmp_path):
+    code = """
+        import multiprocessing
+        def eager_work(size):
+            x = normal(size, size)
+            assert_close(tf_cpuopt.ops.fused_matmul(x, tf.Variable(x)), np.float64(x) @ x)
+            return True
+        def in_workers(method, function):
+            with multiprocessing.get_context(method).Pool(1 + (method == "fork")) as pool:
+                print(all(pool.map(function, [40, 41, 42])))
+        if __name__ == "__main__":
+            in_workers("fork", work)
+            work(), eager_work(40)
+            in_workers("spawn", work)
+            # TensorFlow's own threads are gone in such a child, so it can run no function.
+            in_workers("fork", eager_work)
+    """
+    (script := tmp_path / "workers.py").write_text(program(code))
+    launch = "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"
+    assert succeeds(launch, script).stdout == "True\n" * 3
+
+
+@pytest.mark.parametrize(("threads", "caller_works"), [("1", "0"), ("64", "1")])
+def test_concurrent_callers_on_one_core_with_pools_of(threads, caller_works):
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        with ThreadPoolExecutor(4) as callers:
+            assert all(callers.map(work, range(20, 28)))
+    """
+    succeeds(
+        "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])" + program(code),
+        TF_NUM_INTRAOP_THREADS=threads,
+        TF_NUM_INTEROP_THREADS=threads,
+        TF_CPUOPT_USE_CALLER_THREAD=caller_works,
+    )

@@ -211,3 +211,11 @@ def test_a_shape_inside_a_branch_stays_inside_it(taken):
         return x @ x, tf.cond(taken, size(50), size(70))
 
     assert check(function, X, taken).fired["matmul"]
+
+
+def test_sizes_that_a_stock_shape_function_takes_for_equal():
+    def function(x, crops):
+        y = tf.transpose(tf.batch_to_space(x, [1, 2], crops), [0, 2, 1, 3])
+        return tf.shape(y), tf.tanh(y)
+
+    assert check(function, normal(2, 3, 4, 5), np.zeros((2, 2), np.int32), unknown=[0, 1, 2]).fired["tanh"]

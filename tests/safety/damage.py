@@ -7,6 +7,7 @@ so the last line names the one that took the process down.
 import contextlib
 import copy
 import math
+import os
 import random
 import re
 import sys
@@ -45,6 +46,8 @@ _INTEGERS = [
     2**63 - 1,
     -(2**63),
 ]
+# Plans for the smaller two can run out of memory, where ASan's `new` aborts and does not throw.
+_HUGE = [2**50, 2**62, *([] if "libasan" in os.environ.get("LD_PRELOAD", "") else [2**31, 2**40])]
 _TYPES = [tf.float32, tf.float64, tf.int32, tf.int64, tf.bool, tf.int8, tf.uint8, tf.bfloat16]
 
 
@@ -257,7 +260,7 @@ class Damage:
         sizes = sorted({size for x in call.inputs for size in x.shape}) or [1]
         swaps = {rng.choice(sizes): rng.choice([0, 0, 1, 2, 7, 65])}
         if rng.random() < 0.3:
-            swaps = {rng.choice(sizes): rng.choice([2**31, 2**40, 2**62]), rng.choice(sizes): 0}
+            swaps = {rng.choice(sizes): rng.choice(_HUGE), rng.choice(sizes): 0}
         for x in call.inputs:
             if x.values:
                 x.values = [swaps.get(size, size) for size in x.values]

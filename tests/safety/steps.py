@@ -98,7 +98,7 @@ def arithmetic(s, x):
             lambda x, a, b: s.pick(tf.sqrt, tf.math.rsqrt, tf.math.reciprocal)(tf.square(x) + 1),
             lambda x, a, b: tf.where((a > 0.1) & ~(b <= -0.2) | tf.equal(a, 7), a, -b),
             lambda x, a, b: x * tf.cast(tf.cast(a < 0.3, s.pick(tf.int32, tf.int64, tf.bool)), x.dtype),
-            lambda x, a, b: x ** s.pick(1, 2, 3, 4, 0) / 4,
+            lambda x, a, b: x ** s.pick(1, 2, 3, 4, 2) / 4,
             lambda x, a, b: s.pick(tf.multiply, tf.divide)(x, s.near(1)),
             lambda x, a, b: tf.add_n([x, s.other(), -x, x][: s.pick(1, 2, 4)]),
         )(s.tap(x), a, b)

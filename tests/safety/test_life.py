@@ -110,3 +110,25 @@ def test_concurrent_callers_on_one_core_with_pools_of(threads, caller_works):
         TF_NUM_INTEROP_THREADS=threads,
         TF_CPUOPT_USE_CALLER_THREAD=caller_works,
     )
+
+
+def test_a_call_that_runs_out_of_memory_raises_and_works_once_there_is_more():
+    code = """
+        import pytest, resource
+        from tests.safety.memory import limit_memory
+        x, w = tf.ones([64, 4096]), tf.Variable(tf.ones([4096, 8192]))
+        calls = {
+            "packed weights": tf.function(lambda: x @ w, autograph=False),
+            "allocating tensor": tf.function(lambda: w[:, :1] @ w[:1], autograph=False),
+        }
+        work()
+        for cause, call in calls.items():
+            limit_memory(96 << 20)
+            with pytest.raises(tf.errors.ResourceExhaustedError, match=cause):
+                call()
+            assert work()
+            resource.setrlimit(resource.RLIMIT_DATA, [resource.RLIM_INFINITY] * 2)
+            assert call()[-1, -1] in (1, 4096)
+    """
+    # With oneDNN on, TensorFlow's allocator does not survive this limit.
+    succeeds(program(code), TF_ENABLE_ONEDNN_OPTS="0")

@@ -89,6 +89,7 @@ class ShapeReader:
 
     def __init__(self) -> None:
         self._sizes: dict[int, Size] = {}
+        self._doubted: set[int] = set()
 
     def read(self, node: Node, inferred: Sequence[tensor_shape_pb2.TensorShapeProto]) -> None:
         better = _RULES[node.op](node) if node.op in _RULES else None
@@ -98,6 +99,10 @@ class ShapeReader:
             sizes = [-1] * len(better or ()) if shape.unknown_rank else [dim.size for dim in shape.dim]
             if shape.unknown_rank and better is None:
                 continue
+            # Some shape functions, BatchToSpaceND's for one, use one new symbol for several unrelated sizes.
+            new = [size for size in sizes if size < -1 and size not in self._sizes and node.inputs]
+            self._doubted.update(size for size in new if new.count(size) > 1)
+            sizes = [-1 if size in self._doubted else size for size in sizes]
             hints = better if better is not None and len(better) == len(sizes) else [None] * len(sizes)
             value.shape = tuple(map(self._size, sizes, hints))
 

@@ -54,14 +54,17 @@ def test_int8_scales_each_row_and_each_column(m, k, n):
 
 @pytest.mark.parametrize("window", [{}, {"strides": 2}, {"dilations": 2}], ids=str)
 def test_an_int8_convolution_scales_each_image(window):
-    x, w = normal(3, 9, 11, 20) * np.float32([1e-3, 1, 1e3])[:, None, None, None], normal(3, 3, 20, 70)
-    y = ops.fused_conv2d(x, tf.Variable(w), padding="SAME", precision="int8", **window)
-    expected = reference.conv(
-        quantized(x, (1, 2, 3), False), quantized(w, (0, 1, 2), True), padding="SAME", **window
+    levels, w = (
+        np.clip(np.rint(normal(3, 9, 11, 20) * 60), -100, 155),
+        np.clip(np.rint(normal(3, 3, 20, 70) * 40), -127, 127),
     )
-    for image, wanted in zip(y, expected, strict=True):
-        assert_close(image, wanted, 2e-3)  # a value halfway may round either way
-        assert np.median(abs(image - wanted)) < 1e-6 * wanted.max()
+    off_the_grid = np.clip(normal(*levels.shape), -1, 1) * 0.4 * (abs(levels) < 100)
+    levels[:, 0, 0, :2], off_the_grid[:, 0, 0], w[0, 0, 0] = (-100, 155), 0, 127
+    steps = np.float32([1e-3, 1, 1e3])[:, None, None, None]
+    y = ops.fused_conv2d(
+        (levels + off_the_grid) * steps, tf.Variable(w), padding="SAME", precision="int8", **window
+    )
+    assert_close(y / steps, reference.conv(levels, w, padding="SAME", **window))
 
 
 def test_a_nan_reaches_only_its_windows_in_int8():

@@ -33,6 +33,7 @@ def _row(op: Any) -> str:
         "repeats": "upsampling",
         "summands": "a preceding add",
         "stages": "whole ops",
+        "steps": "whole ops",
     }
     cells = [
         f"`{op.name}`",

@@ -205,14 +205,16 @@ void TiledContraction::Bound::RunUnit(int64_t split, int64_t batch, int64_t bloc
   const Range chunks = Piece(p.chunks_.size(), p.splits_, split);
   float* c = (p.splits_ > 1 ? partial_sums_.get() + split * p.output_size() : arrays_.c) + rows.c_start;
 
-  simd::Gemm gemm{.c_rows = rows.c_rows, .rows = rows.count, .whole_sums = p.shape_.quantization.whole_sums};
+  simd::Gemm gemm{.c_rows = rows.c_rows, .rows = rows.count, .c_type = p.shape_.quantization.output};
   const bool skips_zeros = p.shape_.plain_output && p.depth_ >= 64 && !p.shape_.in_int8() &&
                            (p.a_step_ == 1 || p.shape_.transposed_a());
+  const bool bytes = InfoOf(gemm.c_type).bytes == 1;
   auto multiply = [&](int64_t panel, int64_t index, int64_t to_next) {
     const Chunk& chunk = p.chunks_[index];
     const int64_t column = panel * p.width_;
     gemm.columns = std::min(p.width_, p.columns_ - column);
-    gemm.c = c + column;
+    gemm.c = bytes ? reinterpret_cast<float*>(reinterpret_cast<char*>(arrays_.c) + rows.c_start + column)
+                   : c + column;
     gemm.b_step = p.width_;
     if (packed_.get()) {
       gemm.b = packed_.get() + ((batch * p.panels_ + panel) * p.panel_length_ + chunk.start) * p.width_;
@@ -229,7 +231,7 @@ void TiledContraction::Bound::RunUnit(int64_t split, int64_t batch, int64_t bloc
     }
     gemm.accumulate = index > chunks.begin;
     gemm.streams_a = panel == panels.begin && p.a_step_ == 1 && (!p.block_size_ || p.packs_a_first());
-    gemm.streams_c = (index + 1 == chunks.end || p.block_size_) && chunk.size() >= 48;
+    gemm.streams_c = !bytes && (index + 1 == chunks.end || p.block_size_) && chunk.size() >= 48;
     const bool last = p.splits_ == 1 && index + 1 == chunks.end;
     gemm.epilogue =
         last ? arrays_.epilogue.At(rows.c_start + column, rows.first_column + column) : simd::Epilogue();
@@ -239,8 +241,8 @@ void TiledContraction::Bound::RunUnit(int64_t split, int64_t batch, int64_t bloc
 
   // Shallow products write faster than the hardware fetches.
   const bool dense_c = rows.c_rows[rows.count - 1] - rows.c_rows[0] == (rows.count - 1) * p.columns_;
-  const bool fetches_c = dense_c && p.depth_ < 48 && (p.shape_.cold_c || p.output_size() > L2CacheBytes()) &&
-                         panels.size() == p.panels_;
+  const bool fetches_c = !bytes && dense_c && p.depth_ < 48 &&
+                         (p.shape_.cold_c || p.output_size() > L2CacheBytes()) && panels.size() == p.panels_;
   const simd::Upcoming next_c(c + rows.c_rows[0] + rows.count * p.columns_, fetches_c, 0,
                               rows.count * p.columns_);
   for (int64_t panel = panels.begin; panel < panels.end && !p.block_size_; ++panel) {

@@ -35,6 +35,8 @@ class Fusion {
   const Dims& output_shape() const { return rest_ ? rest_->outputs[0].shape : shape_; }
   // The input that the core adds as a residual, or -1.
   int residual_input() const { return residual_; }
+  // Whether it is all done to vectors on their way to memory.
+  bool in_registers() const { return !rest_ && activation_.kind <= simd::Activation::kRelu6; }
   bool has_rest() const { return rest_ != nullptr; }
 
   // The fusion with one call's data.

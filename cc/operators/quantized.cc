@@ -51,8 +51,8 @@ class Quantized : public Plan {
                                 {inputs[kInput], inputs[kZeroPoint]}, problem.threads);
     widen_ = MakeElementwise({"float32 0"}, {1}, {inputs[kWeights]}, problem.threads);
     outputs = core_->outputs;
-    if (conv.precision.quantization.whole_sums) {
-      outputs[0].type = DataType::kInt32;
+    if (conv.precision.quantization.output != DataType::kFloat32) {
+      outputs[0].type = conv.precision.quantization.output;
     } else if (const std::string& type = problem.attributes.String("Tout"); type != "float") {
       const float scale = problem.attributes.Float("output_scale");
       Require(std::isnormal(scale) && scale > 0, "output_scale must be positive and finite");
@@ -99,14 +99,19 @@ Candidates<Plan> PlanQuantized(const Problem& problem, Convolution conv, const D
   Require(conv.window.taps() * conv.group_in() <= deepest, "A sum may have at most ", deepest, " products");
   Require(problem.inputs[kZeroPoint].shape.empty(), "input_zero_point must be a scalar");
   const Fusion::Steps steps = Fusion::Steps::Of(problem, kFirstArg);
+  const Fusion fusion(steps, problem, shape, 1);
   if (conv.groups == 1) {
     conv.image_type = problem.inputs[kInput].type, conv.precision.kind = Precision::kInt8;
     conv.precision.quantization.whole_weights = true;
-    conv.precision.quantization.whole_sums =
-        problem.attributes.String("Tout") == "int32" && steps.names.empty() &&
+    const std::string& type = problem.attributes.String("Tout");
+    const bool plain =
         problem.attributes.Float("output_scale") == 1 && problem.attributes.Int("output_zero_point") == 0;
+    DataType& output = conv.precision.quantization.output;
+    if (plain && type == "int32" && steps.names.empty()) output = DataType::kInt32;
+    if (plain && type == "int8" && fusion.in_registers()) output = DataType::kInt8;
+    if (plain && type == "uint8" && fusion.in_registers()) output = DataType::kUint8;
   }
-  Candidates<Plan> candidates = Fuse(ConvCandidates(conv), Fusion(steps, problem, shape, 1));
+  Candidates<Plan> candidates = Fuse(ConvCandidates(conv), fusion);
   for (Candidate<Plan>& candidate : candidates) {
     candidate.make = [=, make = candidate.make]() -> std::unique_ptr<Plan> {
       std::unique_ptr<Plan> core = make();

@@ -15,7 +15,7 @@ struct Quantization {
   int zero_point = 0;
   // B holds integers from -128 to 127; otherwise each column is scaled to fill them.
   bool whole_weights = false;
-  bool whole_sums = false;
+  DataType output = DataType::kFloat32;  // see Gemm::c_type
 
   // For values from `low` to `high`, which lie on either side of zero.
   void Cover(float low, float high) {

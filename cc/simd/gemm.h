@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "cc/base/data_type.h"
 #include "cc/simd/epilogue.h"
 #include "cc/simd/upcoming.h"
 
@@ -34,7 +35,8 @@ struct Gemm {
 
   // In int8 alone.
   const float* row_terms;  // two for each row, if they do not follow it in A
-  bool whole_sums;         // C gets the sums as int32, with no scale and no epilogue
+  // Of C. As int32 it gets the sums, with no scale and no epilogue; as bytes, no activation but a ReLU.
+  DataType c_type = DataType::kFloat32;
 };
 
 void Multiply(const Gemm& gemm);

@@ -67,12 +67,17 @@ struct Kernel {
 
   template <size_t kVectors, size_t... I, class... V>
   static HWY_INLINE void Finish(const Gemm& g, int64_t row, std::index_sequence<I...> indices, V... x) {
-    if (HWY_LIKELY(!g.whole_sums)) {
+    if (HWY_LIKELY(g.c_type != DataType::kInt32)) {
       ((x = hn::Mul(hn::Mul(hn::ConvertTo(Floats(), AsInts(x)), RowTerm(g, row + I / kVectors, kScale)),
                     ColumnTerms(g, I % kVectors, kScale))),
        ...);
     }
-    FinishTile(g.epilogue, LayoutOf<kVectors>(g, row), g.c, indices, x...);
+    const auto tile = LayoutOf<kVectors>(g, row);
+    if (HWY_LIKELY(g.c_type != DataType::kUint8 && g.c_type != DataType::kInt8))
+      return FinishTile(g.epilogue, tile, g.c, indices, x...);
+    if (g.c_type == DataType::kInt8)
+      return FinishInRegisters(g.epilogue, tile, reinterpret_cast<int8_t*>(g.c), indices, x...);
+    FinishInRegisters(g.epilogue, tile, reinterpret_cast<uint8_t*>(g.c), indices, x...);
   }
 };
 

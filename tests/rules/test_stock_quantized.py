@@ -1,8 +1,11 @@
 """TensorFlow's quantized ops, against their formulas. Several of its own kernels are wrong or missing."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.util import _pywrap_util_port
 
 from tests import reference
 from tests.ops.test_quantized import integers
@@ -79,7 +82,7 @@ def test_signed_weights(name, whole_bias):
             getattr(tf.raw_ops, name)(**dict(zip(names, map(constant, arguments), strict=True)), **attrs)
         )
 
-    with watching() as rewrites:
+    with watching() as rewrites, mock.patch.object(_pywrap_util_port, "IsMklEnabled", lambda: False):
         y, *ends = tf.function(function, autograph=False)()
     assert rewrites.fired["stock_quantized"]
     expected = np.maximum(expected, 0) if "Relu" in name else expected

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from tensorflow.core.framework import types_pb2 as types
+from tensorflow.python.util import _pywrap_util_port
 
 from tf_cpuopt.graph import attributes
 from tf_cpuopt.graph.ir import FLOAT, INT32, Graph, Node, Value
@@ -140,6 +141,8 @@ class _Lowering:
         """The epilogue works in the units of the output."""
         f, op, given, dtype = self.f, self.node.op, self.given, self.node.output.dtype
         require((dtype in _LARGEST) == ("Requantize" in op) and (dtype == FLOAT) == ("Dequantize" in op))
+        thin = self.depthwise or (not self.is_matmul and self.shape[2] < 8 and np.prod(self.shape[:2]) > 1)
+        require(not (thin and _pywrap_util_port.IsMklEnabled()), "TensorFlow's oneDNN kernel is faster")
         from_lowest = self.node.attrs.get("input_quant_mode") == "MIN_FIRST"
         of_weights = self.step("filter", self.weights.dtype)
         of_input = f("RealDiv", self.span("input"), 255) if from_lowest else self.step("input", self.x.dtype)

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf import meta_graph_pb2
 
 from tf_cpuopt.serving.freeze import Freezer
-from tf_cpuopt.serving.load import with_function
+from tf_cpuopt.serving.load import Model, add_call
 from tf_cpuopt.serving.signature import Signature
 from tf_cpuopt.serving.trials import Trials, answers
 
@@ -31,24 +31,31 @@ def sensitive_layers(
     all_reduced, layers = Freezer(graph, session).rewritten(signature.name, precision, skipped=unjoined)
     keys = trials.keys(signature)
 
-    def error(kept: Collection[str], calls: int | None = None) -> float:
+    def keeping(kept: Collection[str]) -> list[str]:
         library = copy.deepcopy(all_reduced)
         for node in (node for function in library.function for node in function.node_def):
             if node.name in kept and "precision" in node.attr:
                 node.attr["precision"].s = b"fp32"
+        return add_call(session, graph, signature, library)
+
+    def error(fetches: list[str], calls: int | None = None) -> float:
         inputs = trials.calls[signature][:calls]
-        actual = answers(lambda s: with_function(session, graph, s, library), {signature: inputs})
+        actual = answers(lambda s: Model(session, s, fetches), {signature: inputs})
         wanted = [key for key in keys if key[1] < len(inputs)]
         return max(trials.errors(actual, wanted, tolerance).values(), default=0)
 
-    if (at_first := error(())) <= tolerance:
+    if (at_first := error(keeping(()))) <= tolerance:
         return []
     log.info(
         "%s in %s differs by %.1e; trying its %d layers", signature.name, precision, at_first, len(layers)
     )
-    alone = {layer: error(set(layers) - {layer}, calls=keys[0][1] + 1) for layer in layers}
+    # All are added before any runs, since a session goes through its whole graph after each addition.
+    variants = {layer: keeping(set(layers) - {layer}) for layer in layers}
+    alone = {layer: error(fetches, calls=keys[0][1] + 1) for layer, fetches in variants.items()}
     ranked = sorted(alone, key=lambda layer: -alone[layer])
-    count = bisect.bisect_left(range(len(ranked)), True, 1, key=lambda n: error(ranked[:n]) <= tolerance)
+    count = bisect.bisect_left(
+        range(len(ranked)), True, 1, key=lambda n: error(keeping(ranked[:n])) <= tolerance
+    )
     if count >= len(ranked):
         raise ValueError(
             f"'{signature.name}' differs from the source by {at_first:.1e} in {precision}, and by more than "

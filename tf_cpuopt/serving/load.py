@@ -58,13 +58,13 @@ class Model:
         return f"<tf_cpuopt model {self.signature}>"
 
 
-def with_function(
+def add_call(
     session: tf.compat.v1.Session,
     graph: meta_graph_pb2.MetaGraphDef,
     signature: Signature,
     library: function_pb2.FunctionDefLibrary,
-) -> Model:
-    """Calls the last function of `library` in place of the signature's own."""
+) -> list[str]:
+    """Calls the last function of `library` as the signature calls its own. Returns the outputs' names."""
     addition = graph_pb2.GraphDef(library=library, versions=graph.graph_def.versions)
     call = addition.node.add()
     call.CopyFrom(call_node(graph, signature.name))
@@ -84,7 +84,7 @@ def with_function(
         outputs = tf.graph_util.import_graph_def(
             addition, inputs, [port.tensor for port in signature.outputs], f"{scope}_call"
         )
-    return Model(session, signature, [output.name for output in outputs])
+    return [output.name for output in outputs]
 
 
 def load(path: source.PathLike, signature: str = "serving_default") -> Model:
@@ -101,4 +101,4 @@ def load(path: source.PathLike, signature: str = "serving_default") -> Model:
         library, _ = Freezer(graph, session).rewritten(
             signature, ATTRIBUTES[native.configuration["precision"]]
         )
-        return with_function(session, graph, ports, library)
+        return Model(session, ports, add_call(session, graph, ports, library))

@@ -16,9 +16,13 @@ cc_library(
         "//conditions:default": ["primitive_absent.cc"],
     }),
     hdrs = glob(["*.h"]),
+    # Its include paths stay here, so the two Arm configs share every other object file.
+    implementation_deps = select({
+        "//configs:mkl_aarch64": ["//cc/onednn/acl"],
+        "//conditions:default": [],
+    }),
     visibility = ["//cc:__subpackages__"],
     deps = ["//cc/base"] + select({
-        "//configs:mkl_aarch64": ["//cc/onednn/acl"],
         "@platforms//cpu:x86_64": ["@onednn"],
         "//conditions:default": [],
     }),

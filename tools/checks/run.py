@@ -14,8 +14,13 @@ from pathlib import Path
 from tools.building.bazel import ROOT
 
 PYTEST = ["-m", "pytest", "-q"]
-# tests/ops has no case in bfloat16.
-KERNEL_TESTS = ["tests/ops", "tests/test_precision.py", "-k", "not test_precision or bf16 or int8 or nan"]
+# Of the second file, the tests of kernels and not those of whole models.
+KERNEL_TESTS = [
+    "tests/ops",
+    "tests/test_precision.py",
+    "-k",
+    "not test_precision or bf16 or int8 or nan or narrow",
+]
 
 
 @dataclass

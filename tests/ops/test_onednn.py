@@ -27,6 +27,7 @@ def test_the_kernels_are_the_compute_librarys(op, shapes, monkeypatch):
     assert any("gemm:acl" in description for description in answers[0]["descriptions"])
 
 
+@pytest.mark.skipif(native.configuration["isa"] == "SSE2", reason="below AVX2 it has only a reference matmul")
 def test_concurrent_callers_share_a_primitive():
     def work(x, w, a, b):
         convolved, product = reference.conv(x, w, padding="SAME"), np.float64(a) @ b

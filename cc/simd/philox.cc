@@ -17,7 +17,7 @@ HWY_INLINE void PhiloxVectors(unsigned __int128 counter, uint32_t key0, uint32_t
   auto all = [=](uint32_t word) HWY_ATTR { return hn::Set(words, word); };
   auto a = hn::Add(all(counter), hn::Iota(words, 0));
   const auto carries = hn::Lt(a, all(counter));
-  auto upper = [=](int shift) HWY_ATTR {
+  auto upper = [&](int shift) HWY_ATTR {
     return hn::IfThenElse(carries, all((counter + (uint64_t{1} << 32)) >> shift), all(counter >> shift));
   };
   auto b = upper(32), c = upper(64), d = upper(96);

@@ -194,3 +194,12 @@ def test_a_relu_between_two_products(layer):
 
     inputs = normal(3, 9, 10, 19), normal(19, 19), normal(19)
     assert check(function, *inputs, tolerance=1e-4).fired["fuse_relu_gradient"]
+
+
+def test_a_pooled_output_of_the_wrong_shape_is_an_error():
+    def function(x, pooled, gradient):
+        window = {"ksize": [1, 2, 2, 1], "strides": [1, 2, 2, 1], "padding": "VALID"}
+        return tf.raw_ops.MaxPoolGrad(orig_input=x, orig_output=pooled, grad=gradient, **window)
+
+    with pytest.raises(tf.errors.InvalidArgumentError, match="orig_output"):
+        function(normal(1, 4, 4, 3), normal(1, 3, 3, 3), normal(1, 2, 2, 3))

@@ -8,7 +8,7 @@ from tensorflow.python.util import _pywrap_util_port
 
 from tf_cpuopt.graph.ir import FLOAT, INT32, Node, Value
 from tf_cpuopt.rewrite.builder import Builder
-from tf_cpuopt.rewrite.pattern import ANY, Name, names, one_of, op
+from tf_cpuopt.rewrite.pattern import Name, names, one_of, op
 from tf_cpuopt.rewrite.rule import known, require, rule
 from tf_cpuopt.rules.conv import stock_or_eager
 from tf_cpuopt.rules.epilogue import relu_gradient
@@ -52,8 +52,12 @@ def average_pool_gradient(b: Builder, shape: Value, gradient: Value) -> Value:
     return _gradient(b, gradient, shape_in_channels_last(b, b.root.attrs["data_format"], shape), [])
 
 
-@rule(one_of("MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad")(x, ANY, gradient))
-def max_pool_gradient(b: Builder, x: Value, gradient: Value) -> Value:
+@rule(one_of("MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad")(x, Name("pooled"), gradient))
+def max_pool_gradient(b: Builder, x: Value, pooled: Value, gradient: Value) -> Value:
+    # Ours does not read `pooled`, so it could not report a wrong shape of it.
+    source = pooled.node.inputs[0] if pooled.node.op == "CpuoptTranspose" else pooled
+    fits = pooled.shape is not None and pooled.shape == gradient.shape
+    require(fits or source.node.op == "CpuoptPool", "the pooled output's shape is not known to fit")
     layout = b.root.attrs["data_format"]
     require(
         layout != "NDHWC" or _pywrap_util_port.IsMklEnabled(),

@@ -190,5 +190,7 @@ def test_vtune_gets_a_task_for_each_op(tmp_path):
 
 
 def test_only_the_c_interface_is_exported():
-    symbols = subprocess.check_output(["nm", "-D", "--defined-only", native.LIBRARY], text=True).split()[2::3]
+    symbols = subprocess.check_output(
+        ["nm", "-D", "--defined-only", "--extern-only", native.LIBRARY], text=True
+    ).split()[2::3]
     assert symbols and all(name.startswith("tf_cpuopt_") for name in symbols)

@@ -32,7 +32,6 @@ def _row(op: Any) -> str:
         "parts": "concatenation",
         "repeats": "upsampling",
         "summands": "a preceding add",
-        "stages": "whole ops",
         "steps": "whole ops",
     }
     cells = [

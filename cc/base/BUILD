@@ -13,15 +13,22 @@ cc_library(
     deps = ["@tensorflow//:absl"],
 )
 
+cc_library(
+    name = "expect",
+    testonly = True,
+    hdrs = ["expect_test.h"],
+    visibility = ["//cc:__subpackages__"],
+)
+
 [
     cc_test(
         name = source.removesuffix(".cc"),
         size = "small",
-        srcs = [
-            source,
-            "expect_test.h",
+        srcs = [source],
+        deps = [
+            ":base",
+            ":expect",
         ],
-        deps = [":base"],
     )
     for source in glob(["*_test.cc"])
 ]

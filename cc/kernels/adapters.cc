@@ -2,10 +2,10 @@
 
 #include "absl/strings/match.h"
 #include "cc/base/settings.h"
+#include "cc/kernels/nested_nodes.h"
 #include "cc/onednn/primitive.h"
 #include "cc/simd/target.h"
 #include "tensorflow/core/framework/types.h"
-#include "tensorflow/core/platform/protobuf.h"
 
 namespace cpuopt {
 
@@ -41,13 +41,9 @@ Attributes AttributesOf(const tensorflow::NodeDef& node) {
     if (attr.has_f()) value.floats = {attr.f()};
     if (attr.has_s()) value.strings = {attr.s()};
     if (attr.has_type()) value.strings = {tensorflow::DataTypeString(attr.type())};
-    if (name != "stages") continue;
-    for (const std::string& text : list.s()) {
-      tensorflow::NodeDef stage;
-      Require(tensorflow::protobuf::TextFormat::ParseFromString(text, &stage) && !stage.attr().contains(name),
-              "A stage must be a NodeDef in text form");
-      value.nested.push_back(AttributesOf(stage));
-    }
+    for (int type : list.type())
+      value.strings.push_back(tensorflow::DataTypeString(tensorflow::DataType(type)));
+    if (name == "steps") value.nested = NestedNodes(value.strings);
   }
   return attributes;
 }
@@ -56,6 +52,8 @@ DataType TypeOf(tensorflow::DataType type) {
   switch (type) {
     case tensorflow::DT_FLOAT:
       return DataType::kFloat32;
+    case tensorflow::DT_BFLOAT16:
+      return DataType::kBfloat16;
     case tensorflow::DT_DOUBLE:
       return DataType::kFloat64;
     case tensorflow::DT_INT32:

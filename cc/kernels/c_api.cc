@@ -12,6 +12,7 @@
 #include "cc/kernels/graph_rewriter.h"
 #include "cc/kernels/remapper.h"
 #include "cc/onednn/primitive.h"
+#include "cc/simd/arithmetic.h"
 #include "cc/simd/target.h"
 #include "tensorflow/core/framework/attr_value_util.h"
 
@@ -72,6 +73,7 @@ CPUOPT_EXPORT void tf_cpuopt_configuration(Receiver receive) {
     answer.Set("verbose", settings.verbose);
     answer.Set("format_version", kFormatVersion);
     answer.Set("isa", simd::TargetName());
+    answer.Set("multiplies_bfloat16", simd::Bfloat16().speed > 1);
     answer.Set("l2_cache_bytes", L2CacheBytes());
     answer.Set("onednn_version", onednn::Version());
   });
@@ -122,7 +124,7 @@ CPUOPT_EXPORT void tf_cpuopt_candidates(Receiver receive, const char* data, size
     }
     std::vector<std::string> names, descriptions;
     std::vector<int64_t> scratch_bytes;
-    for (const auto& candidate : CheapestFirst(OperatorNamed(node.op()).plan(problem))) {
+    for (const auto& candidate : CheapestFirst(CandidatesFor(problem))) {
       const std::unique_ptr<Plan> plan = candidate.Make();
       if (!plan) continue;
       names.push_back(candidate.algorithm), descriptions.push_back(plan->algorithm),

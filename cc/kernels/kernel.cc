@@ -9,7 +9,6 @@
 #include "cc/base/settings.h"
 #include "cc/kernels/adapters.h"
 #include "cc/kernels/itt_task.h"
-#include "cc/kernels/nested_nodes.h"
 #include "cc/operators/autotune.h"
 #include "cc/simd/target.h"
 #include "tensorflow/core/common_runtime/dma_helper.h"
@@ -103,11 +102,7 @@ LruCache<Plan>& Plans() {
 
 Kernel::Kernel(tf::OpKernelConstruction* context)
     : OpKernel(context), operator_(OperatorNamed(type_string())) {
-  OP_REQUIRES_OK(context, Guarded([&] {
-                   Initialize(), attributes_ = AttributesOf(def());
-                   if (attributes_.Has("steps"))
-                     attributes_["steps"].nested = NestedNodes(attributes_.Strings("steps"));
-                 }));
+  OP_REQUIRES_OK(context, Guarded([&] { Initialize(), attributes_ = AttributesOf(def()); }));
   shape_inputs_ =
       attributes_.Has("shape_inputs") ? attributes_.Ints("shape_inputs") : Dims{operator_.shape_input};
   const int64_t version = attributes_.Int("format_version");
@@ -151,7 +146,11 @@ void Kernel::Produce(tf::OpKernelContext* context, const Tensors& inputs) {
       }
       const auto reusable = i ? absl::Span<const int>() : plan.reusable_inputs;
       tf::Tensor* output;
-      OP_REQUIRES_OK(context, context->forward_input_or_allocate_output(reusable, i, shape, &output));
+      // TensorFlow reports a failed allocation as a status. If it throws, it has left its allocator locked.
+      auto allocate = [&]() noexcept {
+        return context->forward_input_or_allocate_output(reusable, i, shape, &output);
+      };
+      OP_REQUIRES_OK(context, allocate());
       AdviseHugePages(output->data(), output->TotalBytes());
       outputs.push_back(output->data());
     }
@@ -223,7 +222,7 @@ std::shared_ptr<const Plan> Kernel::FindPlan(const Tensors& inputs, absl::Span<c
                               absl::c_linear_search(shape_inputs_, i)});
     RequireAddressable(problem.inputs.back().shape);
   }
-  const Candidates<Plan> candidates = operator_.plan(problem);
+  const Candidates<Plan> candidates = CandidatesFor(problem);
   std::string algorithm = attributes_.String("algorithm");
   if (algorithm.empty() && GetSettings().autotune) algorithm = Fastest(candidates, key, data, threads);
   const std::shared_ptr<const Plan> plan = Choose(candidates, algorithm);
@@ -244,16 +243,15 @@ std::string Kernel::FusedSteps() const {
     };
     if (op.Has("program")) *text += absl::StrJoin(op.Strings("program"), "+", operation);
   };
-  for (const char* list : {"stages", "steps"}) {
-    if (attributes_.Has(list)) return absl::StrJoin(attributes_.Nested(list), " > ", steps);
-  }
-  return absl::StrJoin(absl::MakeConstSpan(&attributes_, 1), "", steps);
+  return absl::StrJoin(attributes_.Has("steps") ? attributes_.Nested("steps") : std::vector{attributes_},
+                       " > ", steps);
 }
 
 std::string Kernel::Describe(const Tensors& inputs, const Plan& plan) const {
   std::vector<std::string> shapes;
   for (size_t i = 0; i < inputs.size(); ++i)
-    shapes.push_back("[" + absl::StrJoin(ShapeOf(inputs, i), "x") + "]");
+    shapes.push_back(absl::StrCat(inputs[i]->dtype() == tf::DT_BFLOAT16 ? "bf16[" : "[",
+                                  absl::StrJoin(ShapeOf(inputs, i), "x"), "]"));
   return tsl::profiler::TraceMeEncode(type_string(), {{"node", name()},
                                                       {"fusion", FusedSteps()},
                                                       {"algorithm", plan.algorithm},

@@ -17,8 +17,8 @@ std::vector<Attributes> NestedNodes(const std::vector<std::string>& texts) {
   std::vector<Attributes> nodes;
   for (const std::string& text : texts) {
     tf::NodeDef node;
-    Require(tf::protobuf::TextFormat::ParseFromString(text, &node),
-            "A nested op must be a NodeDef in text form");
+    Require(tf::protobuf::TextFormat::ParseFromString(text, &node) && !node.attr().contains("steps"),
+            "A nested op must be a NodeDef in text form, and hold no others");
     const tf::OpDef* op;
     check(tf::OpRegistry::Global()->LookUpOpDef(node.op(), &op));
     tf::AddDefaultsToNodeDef(*op, &node);

@@ -29,8 +29,8 @@ class StatelessKernel : public UniformKernel {
  private:
   void Run(tf::OpKernelContext* context) override {
     const tf::Tensor &key = context->input(1), &counter = context->input(2);
-    Require(key.dims() == 1 && key.NumElements() == 1, "key must have shape [1], not ",
-            key.shape().DebugString());
+    if (key.dims() != 1 || key.NumElements() != 1)
+      throw InvalidArgument("key must have shape [1], not ", key.shape().DebugString());
     Require(counter.dims() == 1 && counter.NumElements() >= 2,
             "counter must be a vector with length at least 2");
     Draw(context,

@@ -53,7 +53,10 @@ class UpdateKernel : public Kernel {
         if (old.RefCountIsOne()) {
           values[i] = old;
         } else {
-          OP_REQUIRES_OK(context, context->allocate_temp(tf::DT_FLOAT, old.shape(), &values[i]));
+          auto allocate = [&]() noexcept {
+            return context->allocate_temp(tf::DT_FLOAT, old.shape(), &values[i]);
+          };
+          OP_REQUIRES_OK(context, allocate());
         }
         outputs.push_back(values[i].data());
       }

@@ -33,6 +33,11 @@ class Axes {
     return size;
   }
 
+  // For an array whose elements are taken `factor` at a time.
+  void DivideStrides(int array, int64_t factor) {
+    for (int64_t& stride : strides_[array]) stride /= factor;
+  }
+
   int rank() const { return sizes_.size(); }
   int64_t count() const { return Product(sizes_); }
   const Dims& sizes() const { return sizes_; }

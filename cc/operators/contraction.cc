@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "absl/algorithm/container.h"
 #include "cc/operators/cost.h"
 
 namespace cpuopt {
@@ -30,11 +31,29 @@ std::vector<Contraction> Contraction::Variants(const Precision& precision) const
   std::vector<Contraction> variants = {*this};
   const bool in_rows = depth.inner_stride(0) == 1;
   if (depth.count() == 0 || !(in_rows || transposed_a())) return variants;
-  if (precision.kind == Precision::kInt8 && in_rows && depth.count() <= simd::Int8().deepest)
+  if (precision.kind == Precision::kInt8 && in_rows && depth.count() <= simd::kDeepestInt8)
     return {with(simd::Int8())};
   if (precision.kind == Precision::kBf16) return {with(simd::Bfloat16())};
   if (precision.kind == Precision::kAllowBf16) variants.push_back(with(simd::Bfloat16()));
   return variants;
+}
+
+bool Contraction::a_in_words() const {
+  if (rows_per_range) return true;
+  if (a_type != DataType::kBfloat16 || arithmetic != &simd::Bfloat16() || depth.inner_stride(0) != 1)
+    return false;
+  Axes segments = depth;
+  auto even = [](const Axes& axes) {
+    return absl::c_all_of(axes.strides(0), [](int64_t stride) { return stride % 2 == 0; });
+  };
+  return segments.PopInner() % 2 == 0 && even(segments) && even(rows) && even(batch);
+}
+
+Contraction Contraction::Reading(DataType a, DataType b) const {
+  Contraction typed = *this;
+  if (arithmetic || transposed_a()) typed.a_type = a;
+  if (columns.rank() <= 1 && columns.inner_stride(0) == 1) typed.b_type = b;
+  return typed;
 }
 
 std::string Contraction::Name(std::string algorithm) const {
@@ -54,7 +73,7 @@ double Contraction::Cycles() const {
   const double joining =
       depth.rank() > 1 && !transposed_a() ? 2 * Vectors(length) + 4 * length / depth.inner_size() : 0;
   const double for_a =
-      rows_per_range
+      a_in_words()
           ? 0
           : height * (Vectors(length) * arithmetic->vector_cycles + arithmetic->row_cycles + joining);
   const double for_b = b_constant ? 0 : length * Vectors(width) * 1.5 * arithmetic->vector_cycles;

@@ -6,7 +6,7 @@
 
 namespace cpuopt {
 
-// The attributes `precision` and `input_range` of an op that multiplies. Its tensors are float32 regardless.
+// The attributes `precision` and `input_range` of an op that multiplies.
 struct Precision {
   static Precision Of(const Attributes& attributes);
 
@@ -29,14 +29,19 @@ struct Contraction {
   bool plain_output = false;
   const simd::Arithmetic* arithmetic = nullptr;  // for plain multiply-adds
   simd::Quantization quantization;
-  // If not zero, A is in int8 already, and this many rows at a time share their terms. Its strides count
-  // words, but those of the depth elements, and each segment of the depth starts a word.
+  DataType a_type = DataType::kFloat32, b_type = DataType::kFloat32;  // or bfloat16
+  // If not zero, A is in int8 already, and this many rows at a time share their terms. Each segment of the
+  // depth starts a word.
   int64_t rows_per_range = 0;
 
   bool transposed_a() const {
     return !rows_per_range && depth.inner_stride(0) > 1 && rows.inner_stride(0) == 1 && rows.rank();
   }
   bool in_int8() const { return arithmetic == &simd::Int8(); }
+  // Whether A needs no recoding for the arithmetic.
+  bool a_in_words() const;
+  // This with each operand of the given type if it can read that, and otherwise of float32.
+  Contraction Reading(DataType a, DataType b) const;
   // This in each arithmetic that `precision` allows. If the first has one, no other algorithm may be used.
   std::vector<Contraction> Variants(const Precision& precision) const;
   // Such as "direct_bf16".

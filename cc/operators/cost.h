@@ -4,6 +4,7 @@
 
 #include "cc/base/cpu.h"
 #include "cc/base/dims.h"
+#include "cc/base/threads.h"
 #include "cc/simd/target.h"
 
 namespace cpuopt {
@@ -34,5 +35,14 @@ inline double BarrierCycles(int threads) { return 4000.0 * threads; }
 
 // Arithmetic hides most of the time that the weights take to arrive, or the reverse.
 inline double Overlapped(double a, double b) { return std::max(a, b) + std::min(a, b) / 4; }
+
+// Shares out one cheap pass over `count` elements, as calls of body(start, size).
+template <class Body>
+void ForBlocks(const Threads& threads, int64_t count, Body body) {
+  constexpr int64_t kBlock = 1024;
+  threads.ForRanges(CeilDiv(count, kBlock), StreamCycles(kBlock), [&](Range blocks, int) {
+    body(blocks.begin * kBlock, std::min(count, blocks.end * kBlock) - blocks.begin * kBlock);
+  });
+}
 
 }  // namespace cpuopt

@@ -46,8 +46,20 @@ struct Einsum {
     }
   }
 
-  TiledContraction::Arrays Arrays(const Call& call, const simd::Epilogue& epilogue, float* out) const {
-    return {call.In(a_input), call.inputs[b_input], call.In(b_input), out, epilogue};
+  TiledContraction::Arrays Arrays(const Call& call, const simd::Epilogue& epilogue, Target out) const {
+    return {call.inputs[a_input], call.inputs[b_input], 0, out, epilogue};
+  }
+
+  std::vector<Contraction> Variants(const Problem& problem) const {
+    std::vector<Contraction> variants = contraction.Variants(Precision::Of(problem.attributes));
+    for (Contraction& variant : variants)
+      variant = variant.Reading(problem.inputs[a_input].type, problem.inputs[b_input].type);
+    return variants;
+  }
+
+  Dims NarrowInputs(const Contraction& variant) const {
+    return {variant.a_type == DataType::kBfloat16 ? a_input : -1,
+            variant.b_type == DataType::kBfloat16 ? b_input : -1};
   }
 
   Contraction contraction;
@@ -59,11 +71,11 @@ class TiledEinsum : public Core {
  public:
   TiledEinsum(const Einsum& einsum, const Contraction& variant, int threads)
       : einsum_(einsum), tiled_(variant, threads) {
-    allows_residual_in_place = tiled_.writes_once();
+    allows_residual_in_place = tiled_.writes_once(), finishes_narrow = true;
     scratch_bytes = tiled_.scratch_bytes(), table_bytes = tiled_.table_bytes();
   }
 
-  void Run(const Call& call, const simd::Epilogue& epilogue, float* out) const override {
+  void Run(const Call& call, const simd::Epilogue& epilogue, Target out) const override {
     tiled_.Run(call, einsum_.Arrays(call, epilogue, out));
   }
 
@@ -97,7 +109,8 @@ class OneDnnEinsum : public Core {
     return primitive ? std::make_unique<OneDnnEinsum>(einsum, std::move(primitive)) : nullptr;
   }
 
-  void Run(const Call& call, const simd::Epilogue& epilogue, float* out) const override {
+  void Run(const Call& call, const simd::Epilogue& epilogue, Target target) const override {
+    float* out = target.floats();
     primitive_->Run(call.threads, call.In(einsum_.a_input), call.In(einsum_.b_input), out);
     const int64_t columns = einsum_.contraction.columns.count();
     ApplyEpilogue(call.threads, epilogue, out, out, Product(einsum_.shape) / columns, columns);
@@ -113,10 +126,11 @@ Candidates<Plan> EinsumCandidates(const std::string& equation, const Problem& pr
   const Contraction& c = einsum.contraction;
   const int threads = problem.threads;
   Candidates<Core> cores;
-  const std::vector<Contraction> variants = c.Variants(Precision::Of(problem.attributes));
+  const std::vector<Contraction> variants = einsum.Variants(problem);
   for (const Contraction& variant : variants) {
     cores.push_back({variant.Name("tiles"), variant.Cycles(),
-                     [=] { return std::make_unique<TiledEinsum>(einsum, variant, threads); }});
+                     [=] { return std::make_unique<TiledEinsum>(einsum, variant, threads); },
+                     einsum.NarrowInputs(variant)});
   }
   const bool matrices = std::max({c.batch.rank(), c.rows.rank(), c.depth.rank(), c.columns.rank()}) <= 1;
   if (matrices && !variants[0].arithmetic && Product(einsum.shape) && c.depth.count() &&
@@ -148,24 +162,28 @@ class Projections : public Plan {
       next_arg += steps.arg_count();
       Require(next_arg <= int(problem.inputs.size()), "The epilogues take more arguments than were given");
       const Einsum einsum(equations[i], problem, 0, 1 + i);
-      const std::vector<Contraction> variants =
-          einsum.contraction.Variants(Precision::Of(problem.attributes));
+      const std::vector<Contraction> variants = einsum.Variants(problem);
       const Contraction& chosen =
           *absl::c_min_element(variants, [](auto& a, auto& b) { return a.Cycles() < b.Cycles(); });
       algorithm = chosen.arithmetic ? chosen.arithmetic->name : "";
       parts_.push_back(
           {einsum, {chosen, problem.threads}, {steps, problem, einsum.shape, einsum.column_axes}});
-      outputs.push_back({parts_.back().fusion.output_shape()});
+      outputs.push_back(parts_.back().fusion.output());
       scratch_bytes += parts_.back().tiled.scratch_bytes();
+      keeps_types &= outputs.back().type == problem.output_type &&
+                     (problem.inputs[0].type == DataType::kFloat32 ||
+                      absl::c_linear_search(einsum.NarrowInputs(chosen), 0));
     }
   }
+
+  bool keeps_types = true;  // of the input and the outputs
 
   void Run(const Call& call) const override {
     std::deque<Fusion::Bound> fusions;
     std::deque<TiledContraction::Bound> products;
     int64_t tasks = 0;
     for (const Part& part : parts_) {
-      const auto& fusion = fusions.emplace_back(part.fusion, call, call.Out(fusions.size()));
+      const auto& fusion = fusions.emplace_back(part.fusion, call, call.outputs[fusions.size()]);
       tasks +=
           products
               .emplace_back(part.tiled, call, part.einsum.Arrays(call, fusion.epilogue(), fusion.core_out()))
@@ -203,6 +221,14 @@ Candidates<Plan> PlanMatMul(const Problem& problem) {
                           problem);
 }
 
-Candidates<Plan> PlanProjections(const Problem& problem) { return Only<Projections>("tiles", problem); }
+Candidates<Plan> PlanProjections(const Problem& problem) {
+  const bool narrow =
+      problem.inputs[0].type != DataType::kFloat32 || problem.output_type != DataType::kFloat32;
+  if (narrow && Projections(problem).keeps_types)
+    return TakingAnyTypes(problem, Only<Projections>("tiles", problem));
+  Problem wide{problem.attributes, problem.inputs, problem.threads};
+  wide.inputs[0].type = DataType::kFloat32;
+  return Only<Projections>("tiles", wide);
+}
 
 }  // namespace cpuopt

@@ -230,10 +230,11 @@ std::unique_ptr<Plan> MakeElementwise(const std::vector<std::string>& text, DimS
 
 Candidates<Plan> PlanElementwise(const Problem& problem) {
   const Attributes& attributes = problem.attributes;
-  return Only<ElementwisePlan>(
-      "blocks", attributes.Strings("program"), attributes.Ints("results"),
-      attributes.Has("reductions") ? attributes.Strings("reductions") : std::vector<std::string>(),
-      problem.inputs, problem.threads, problem.cold_output);
+  return TakingAnyTypes(
+      problem, Only<ElementwisePlan>("blocks", attributes.Strings("program"), attributes.Ints("results"),
+                                     attributes.Has("reductions") ? attributes.Strings("reductions")
+                                                                  : std::vector<std::string>(),
+                                     problem.inputs, problem.threads, problem.cold_output));
 }
 
 }  // namespace cpuopt

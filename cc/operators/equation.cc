@@ -43,7 +43,8 @@ Equation::Equation(const std::string& text, DimSpan left, DimSpan right) {
       const bool broadcasts = !absl::ascii_isalpha(labels[axis]);
       if (broadcasts && size == 1) size = shape[axis];
       Require(size == shape[axis] || (broadcasts && shape[axis] == 1),
-              "Matrix size-incompatible: ", ToString(left), " and ", ToString(right), " in '", text, "'");
+              "Matrix size-incompatible: In[0]: ", ToString(left), ", In[1]: ", ToString(right), " in '",
+              text, "'");
     }
   }
   if (labels_[kOutput].find("...") != std::string::npos) ExpandEllipsis(labels_[kOutput], ellipsis_axes);

@@ -6,6 +6,7 @@
 #include "cc/operators/cost.h"
 #include "cc/operators/elementwise.h"
 #include "cc/operators/registry.h"
+#include "cc/simd/narrow.h"
 
 namespace cpuopt {
 namespace {
@@ -31,7 +32,7 @@ class FusedPlan : public Plan {
  public:
   FusedPlan(std::unique_ptr<Core> core, const Fusion& fusion) : core_(std::move(core)), fusion_(fusion) {
     static_cast<Planned&>(*this) = *core_;
-    outputs = {{fusion.output_shape()}};
+    outputs = {fusion.output()};
     if (fusion.has_rest()) return;
     if (core_->allows_residual_in_place && fusion.residual_input() >= 0)
       reusable_inputs = {fusion.residual_input()};
@@ -40,8 +41,14 @@ class FusedPlan : public Plan {
   }
 
   void Run(const Call& call) const override {
-    const Fusion::Bound bound(fusion_, call, call.Out());
-    core_->Run(call, bound.epilogue(), bound.core_out());
+    const Fusion::Bound bound(fusion_, call, call.outputs[0]);
+    if (core_->finishes_narrow || !bound.epilogue().IsNarrow(bound.core_out())) {
+      core_->Run(call, bound.epilogue(), bound.core_out());
+    } else {
+      const Scratch<float> values(outputs[0].size());
+      core_->Run(call, bound.epilogue().Head(), values.get());
+      FinishNarrow(call.threads, bound.epilogue(), values.get(), bound.core_out(), outputs[0].size());
+    }
     bound.Finish(call);
   }
 
@@ -57,8 +64,8 @@ class Passthrough : public Core {
     reusable_inputs = {0};
   }
 
-  void Run(const Call& call, const simd::Epilogue& epilogue, float* out) const override {
-    ApplyEpilogue(call.threads, epilogue, call.In(0), out, size_ / columns_, columns_);
+  void Run(const Call& call, const simd::Epilogue& epilogue, Target out) const override {
+    ApplyEpilogue(call.threads, epilogue, call.In(0), out.floats(), size_ / columns_, columns_);
   }
 
  private:
@@ -92,6 +99,11 @@ Fusion::Fusion(const Steps& steps, const Problem& problem, Dims shape, int colum
     if (Absorb(name, input, problem)) continue;
     PlanRest(steps, step, input, problem);
     break;
+  }
+  if (!rest_) {
+    output_type_ = problem.output_type,
+    rounding_ = {1 / problem.output_step, float(problem.output_zero_point)};
+    if (residual_ >= 0) residual_type_ = problem.inputs[residual_].type;
   }
   format_ = absl::StrFormat("epilogue %a %s", epsilon_, ToString(columns_));
   for (const Term& term : terms_) {
@@ -144,6 +156,7 @@ void Fusion::PlanRest(const Steps& steps, size_t first_step, int first_input, co
   std::vector<Operand> inputs = {{shape_}};
   inputs.insert(inputs.end(), problem.inputs.begin() + rest_inputs_.begin,
                 problem.inputs.begin() + rest_inputs_.end);
+  for (Operand& input : inputs) input.type = DataType::kFloat32;
   std::vector<std::string> text;
   auto line = [&](std::string op, auto... operands) {
     (absl::StrAppend(&op, " ", operands), ...);
@@ -203,9 +216,11 @@ void Fusion::Fold(const Call& call, float* folded) const {
   }
 }
 
-Fusion::Bound::Bound(const Fusion& fusion, const Call& call, float* out) : fusion_(fusion), out_(out) {
+Fusion::Bound::Bound(const Fusion& fusion, const Call& call, void* out)
+    : fusion_(fusion), out_(out), rounding_(fusion.rounding_) {
+  rounding_.not_finite = call.not_finite, epilogue_.rounding = &rounding_;
   epilogue_.activation = fusion.activation_, epilogue_.masks = fusion.masks_;
-  if (fusion.residual_ >= 0) epilogue_.residual = call.In(fusion.residual_);
+  if (fusion.residual_ >= 0) epilogue_.residual = {call.inputs[fusion.residual_], fusion.residual_type_};
   if (fusion.rest_) unfinished_ = Scratch<float>(Product(fusion.shape_));
   if (fusion.plain_bias_) epilogue_.bias = call.In(fusion.terms_[0].input);
   if (fusion.plain_bias_ || fusion.terms_.empty()) return;
@@ -230,10 +245,13 @@ void Fusion::Bound::Finish(const Call& call) const {
 Candidates<Plan> Fuse(const Candidates<Core>& cores, const Fusion& fusion) {
   Candidates<Plan> plans;
   for (const Candidate<Core>& core : cores) {
-    plans.push_back({core.algorithm, core.cycles, [make = core.make, fusion]() -> std::unique_ptr<Plan> {
+    plans.push_back({core.algorithm, core.cycles,
+                     [make = core.make, fusion]() -> std::unique_ptr<Plan> {
                        std::unique_ptr<Core> made = make();
                        return made ? std::make_unique<FusedPlan>(std::move(made), fusion) : nullptr;
-                     }});
+                     },
+                     core.narrow_inputs, !fusion.has_rest()});
+    if (!fusion.has_rest()) plans.back().narrow_inputs.push_back(fusion.residual_input());
   }
   return plans;
 }
@@ -244,6 +262,13 @@ void ApplyEpilogue(const Threads& threads, const simd::Epilogue& epilogue, const
   threads.ForRanges(rows, 6 * Vectors(columns), [&](Range range, int) {
     const int64_t start = range.begin * columns;
     simd::ApplyEpilogue(epilogue.At(start, 0), in + start, out + start, range.size(), columns);
+  });
+}
+
+void FinishNarrow(const Threads& threads, const simd::Epilogue& epilogue, float* values, Target out,
+                  int64_t count) {
+  ForBlocks(threads, count, [&](int64_t start, int64_t size) {
+    simd::FinishNarrow(epilogue.At(start, 0), values + start, out + start, size);
   });
 }
 

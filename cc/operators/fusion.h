@@ -5,12 +5,14 @@
 
 namespace cpuopt {
 
-// The part of an operator before its epilogue. It has one float output.
+// The part of an operator before its epilogue. It has one output.
 struct Core : Planned {
-  virtual void Run(const Call& call, const simd::Epilogue& epilogue, float* out) const = 0;
+  virtual void Run(const Call& call, const simd::Epilogue& epilogue, Target out) const = 0;
 
   // Whether each residual is read before its output is first written, so that they may share a buffer.
   bool allows_residual_in_place = false;
+  // Otherwise its output and its residual are always float32.
+  bool finishes_narrow = false;
   std::vector<int> reusable_inputs;
 };
 
@@ -32,25 +34,25 @@ class Fusion {
   // The last `column_axes` axes of the core's output, `shape`, are the epilogue's columns.
   Fusion(const Steps& steps, const Problem& problem, Dims shape, int column_axes);
 
-  const Dims& output_shape() const { return rest_ ? rest_->outputs[0].shape : shape_; }
+  Operand output() const { return rest_ ? rest_->outputs[0] : Operand{shape_, output_type_}; }
   // The input that the core adds as a residual, or -1.
   int residual_input() const { return residual_; }
-  // Whether it is all done to vectors on their way to memory.
-  bool in_registers() const { return !rest_ && activation_.kind <= simd::Activation::kRelu6; }
   bool has_rest() const { return rest_ != nullptr; }
 
   // The fusion with one call's data.
   class Bound {
    public:
-    Bound(const Fusion& fusion, const Call& call, float* out);
+    Bound(const Fusion& fusion, const Call& call, void* out);
+    Bound(const Bound&) = delete;
     const simd::Epilogue& epilogue() const { return epilogue_; }
-    float* core_out() const { return fusion_.rest_ ? unfinished_.get() : out_; }
+    Target core_out() const { return fusion_.rest_ ? unfinished_.get() : Target(out_, fusion_.output_type_); }
     // Runs the remaining steps, after the core.
     void Finish(const Call& call) const;
 
    private:
     const Fusion& fusion_;
-    float* out_;
+    void* out_;
+    simd::ByteRounding rounding_;
     Derived folded_;
     Scratch<float> unfinished_;
     simd::Epilogue epilogue_;
@@ -74,6 +76,8 @@ class Fusion {
   bool scaled_ = false, shifted_ = false, constant_ = true, plain_bias_ = false, masks_ = false;
   std::string format_;
   int residual_ = -1;
+  DataType residual_type_ = DataType::kFloat32, output_type_ = DataType::kFloat32;
+  simd::ByteRounding rounding_;
   simd::Activation activation_;
   std::shared_ptr<const Plan> rest_;
   Range rest_inputs_{};
@@ -84,5 +88,8 @@ Candidates<Plan> Fuse(const Candidates<Core>& cores, const Fusion& fusion);
 // A pass of its own, for cores that cannot apply the epilogue as they go.
 void ApplyEpilogue(const Threads& threads, const simd::Epilogue& epilogue, const float* in, float* out,
                    int64_t rows, int64_t columns);
+// The same for what follows the Head of a narrow epilogue.
+void FinishNarrow(const Threads& threads, const simd::Epilogue& epilogue, float* values, Target out,
+                  int64_t count);
 
 }  // namespace cpuopt

@@ -4,6 +4,7 @@
 
 #include "cc/operators/cost.h"
 #include "cc/operators/fusion.h"
+#include "cc/simd/narrow.h"
 #include "cc/simd/normalize.h"
 
 namespace cpuopt {
@@ -13,28 +14,39 @@ class LayerNorm : public Core {
  public:
   LayerNorm(const Problem& problem, int summands, int64_t length)
       : has_addend_(summands == 2),
+        type_(problem.inputs[0].type),
         size_(problem.inputs[0].size()),
         length_(length),
         epsilon_(problem.attributes.Float("variance_epsilon")),
         center_(problem.attributes.Int("center")) {
-    reusable_inputs = {0, summands - 1};
+    reusable_inputs = {0, summands - 1}, finishes_narrow = true;
   }
 
-  void Run(const Call& call, const simd::Epilogue& epilogue, float* out) const override {
+  void Run(const Call& call, const simd::Epilogue& epilogue, Target out) const override {
     const int64_t block = std::clamp<int64_t>(4096 / length_, 1, 64);
-    call.threads.ForRanges(size_ / length_, 10 * Vectors(length_) + 100, [&](Range rows, int) {
+    const bool widens = type_ != DataType::kFloat32, narrow = epilogue.IsNarrow(out);
+    const Scratch<float> scratch(widens || narrow ? 2 * block * length_ : 0, call.threads.count());
+    call.threads.ForRanges(size_ / length_, 10 * Vectors(length_) + 100, [&](Range rows, int worker) {
       for (int64_t row = rows.begin; row < rows.end; row += block) {
         const int64_t start = row * length_, count = std::min(block, rows.end - row);
-        simd::NormalizeRows(call.In(0) + start, has_addend_ ? call.In(1) + start : nullptr, out + start,
-                            count, length_, epsilon_, center_);
-        if (!epilogue.empty())
-          simd::ApplyEpilogue(epilogue.At(start, 0), out + start, out + start, count, length_);
+        auto summand = [&](int index) -> const float* {
+          if (!widens) return call.In(index) + start;
+          float* wide = scratch.get(worker) + index * block * length_;
+          return simd::Convert(Source(call.inputs[index], type_) + start, wide, count * length_), wide;
+        };
+        float* y = narrow ? scratch.get(worker) : out.floats() + start;
+        simd::NormalizeRows(summand(0), has_addend_ ? summand(1) : nullptr, y, count, length_, epsilon_,
+                            center_);
+        const simd::Epilogue here = epilogue.At(start, 0);
+        if (!here.empty()) simd::ApplyEpilogue(narrow ? here.Head() : here, y, y, count, length_);
+        if (narrow) simd::FinishNarrow(here, y, out + start, count * length_);
       }
     });
   }
 
  private:
   bool has_addend_;
+  DataType type_;
   int64_t size_, length_;
   float epsilon_;
   bool center_;
@@ -61,7 +73,7 @@ class GroupNorm : public Core {
     scratch_bytes = 3 * sizeof(float) * Product({batch_, blocks_ + 1, channels_});
   }
 
-  void Run(const Call& call, const simd::Epilogue& epilogue, float* out) const override {
+  void Run(const Call& call, const simd::Epilogue& epilogue, Target out) const override {
     const Scratch<float> own(call.partials ? 0 : batch_ * blocks_ * 3 * channels_),
         affine(batch_ * 3 * channels_);
     const Partials moments = call.partials ? *call.partials : Partials{own.get(), block_pixels_};
@@ -89,7 +101,7 @@ class GroupNorm : public Core {
       simd::Epilogue e = epilogue.At(start, 0);
       e.bias = affine.get() + index / blocks_ * 3 * channels_, e.scale = e.bias + channels_,
       e.shift = e.scale + channels_;
-      simd::ApplyEpilogue(e, call.In(0) + start, out + start, pixels, channels_);
+      simd::ApplyEpilogue(e, call.In(0) + start, out.floats() + start, pixels, channels_);
     });
   }
 
@@ -156,8 +168,9 @@ Candidates<Plan> PlanLayerNorm(const Problem& problem) {
   Require(axes >= 1 && axes <= int64_t(shape.size()), "Cannot normalize ", axes, " axes of ",
           ToString(shape));
   const int64_t length = Product(absl::MakeSpan(shape).last(axes));
-  return Fuse(Only<LayerNorm, Core>("rows", problem, summands, length),
-              Fusion(Fusion::Steps::Of(problem, summands), problem, shape, axes));
+  Candidates<Core> cores = Only<LayerNorm, Core>("rows", problem, summands, length);
+  cores[0].narrow_inputs = {0, summands - 1};
+  return Fuse(cores, Fusion(Fusion::Steps::Of(problem, summands), problem, shape, axes));
 }
 
 Candidates<Plan> PlanGroupNorm(const Problem& problem) {

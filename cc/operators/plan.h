@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <string>
@@ -35,7 +36,8 @@ struct Call {
   const Threads& threads;
   Weights& weights;
   const Partials* partials = nullptr;
-  absl::Span<const bool> disposable;  // for a plan that asks: the inputs that it may write over
+  absl::Span<const bool> disposable;        // for a plan that asks: the inputs that it may write over
+  std::atomic<bool>* not_finite = nullptr;  // set if such a value is stored as a byte
 
   const float* In(int index) const { return static_cast<const float*>(inputs[index]); }
   float* Out(int index = 0) const { return static_cast<float*>(outputs[index]); }
@@ -97,6 +99,10 @@ struct Candidate {
   std::string algorithm;
   double cycles;  // estimated, summed over the threads
   std::function<std::unique_ptr<Made>()> make;
+  // The inputs that it takes in bfloat16 if they are, and whether it stores the problem's `output_type`. For
+  // all others it gets float32; see CandidatesFor.
+  Dims narrow_inputs;
+  bool narrow_output = false;
 
   std::unique_ptr<Made> Make() const {
     std::unique_ptr<Made> made = make();

@@ -7,11 +7,12 @@ namespace cpuopt {
 namespace {
 
 struct Pooling {
-  Pooling(const Attributes& attributes, const Image& image)
+  // The sweep counts words, of `per_word` elements.
+  Pooling(const Attributes& attributes, const Image& image, int per_word = 1)
       : maximum(attributes.String("reduction") == "Max"),
         window(
             Window::Of(attributes, image.shape, SpatialAttribute(attributes, "ksize", image.shape.size()))),
-        sweep(window, image.batch(), image.channels()),
+        sweep(window, image.batch(), image.channels() / per_word),
         output_shape(window.OutputShape(image.shape.size(), image.batch(), image.channels())) {}
 
   bool maximum;
@@ -22,8 +23,11 @@ struct Pooling {
 
 class Pool : public Plan {
  public:
-  explicit Pool(const Problem& problem) : pooling_(problem.attributes, Image(problem.inputs[0].shape)) {
-    outputs = {{pooling_.output_shape}};
+  Pool(const Problem& problem, DataType type)
+      : type_(type),
+        per_word_(sizeof(float) / InfoOf(type).bytes),
+        pooling_(problem.attributes, Image(problem.inputs[0].shape), per_word_) {
+    outputs = {{pooling_.output_shape, problem.output_type}};
     if (problem.attributes.Int("pads_with_zeros")) zeros_.resize(pooling_.output_shape.back());
     scratch_bytes = pooling_.sweep.table_size() * sizeof(float*) * problem.threads;
   }
@@ -33,15 +37,18 @@ class Pool : public Plan {
     const Scratch<const float*> table(sweep.table_size(), call.threads.count());
     call.threads.ForRanges(sweep.units(), sweep.unit_cycles(), [&](Range units, int worker) {
       for (int64_t unit = units.begin; unit < units.end; ++unit) {
-        const auto stretch =
+        auto stretch =
             sweep.At(unit, call.In(0), zeros_.empty() ? nullptr : zeros_.data(), table.get(worker));
-        (pooling_.maximum ? simd::MaxPool : simd::AveragePool)(stretch.row,
-                                                               call.Out() + sweep.OutputOffset(stretch));
+        stretch.row.channels *= per_word_;
+        simd::Pool(stretch.row, pooling_.maximum, type_,
+                   Target(call.outputs[0], outputs[0].type) + sweep.OutputOffset(stretch) * per_word_);
       }
     });
   }
 
  private:
+  DataType type_;
+  int per_word_;
   Pooling pooling_;
   std::vector<float> zeros_;
 };
@@ -98,7 +105,14 @@ class PoolGradient : public Plan {
 
 }  // namespace
 
-Candidates<Plan> PlanPool(const Problem& problem) { return Only<Pool>("sweep", problem); }
+Candidates<Plan> PlanPool(const Problem& problem) {
+  const Operand& input = problem.inputs[0];
+  const bool in_words = Image(input.shape).channels() % 2 == 0;
+  Candidates<Plan> candidates = Only<Pool>("sweep", problem, in_words ? input.type : DataType::kFloat32);
+  candidates[0].narrow_inputs = {in_words ? 0 : -1}, candidates[0].narrow_output = true;
+  return candidates;
+}
+
 Candidates<Plan> PlanPoolGradient(const Problem& problem) { return Only<PoolGradient>("sweep", problem); }
 
 }  // namespace cpuopt

@@ -66,6 +66,10 @@ struct Problem {
   std::vector<Operand> inputs;
   int threads;
   bool cold_output = false;
+  // What an op that computes in float32 is asked to store. As bytes, x becomes x / step + zero_point.
+  DataType output_type = DataType::kFloat32;
+  float output_step = 1;
+  int output_zero_point = 0;
 };
 
 }  // namespace cpuopt

@@ -51,9 +51,8 @@ class Quantized : public Plan {
                                 {inputs[kInput], inputs[kZeroPoint]}, problem.threads);
     widen_ = MakeElementwise({"float32 0"}, {1}, {inputs[kWeights]}, problem.threads);
     outputs = core_->outputs;
-    if (conv.precision.quantization.output != DataType::kFloat32) {
-      outputs[0].type = conv.precision.quantization.output;
-    } else if (const std::string& type = problem.attributes.String("Tout"); type != "float") {
+    if (const std::string& type = problem.attributes.String("Tout");
+        type != "float" && outputs[0].type == DataType::kFloat32) {
       const float scale = problem.attributes.Float("output_scale");
       Require(std::isnormal(scale) && scale > 0, "output_scale must be positive and finite");
       auto constant = [](double value) { return absl::StrFormat("Const:%.9g", value); };
@@ -93,25 +92,23 @@ class Quantized : public Plan {
   bool packs_weights_;
 };
 
-Candidates<Plan> PlanQuantized(const Problem& problem, Convolution conv, const Dims& shape) {
+Candidates<Plan> PlanQuantized(Problem problem, Convolution conv, const Dims& shape) {
   // The most products of 255 and 128 that an int32 can sum, and that a float can exactly.
   const int64_t deepest = conv.groups == 1 ? 1 << 16 : 1 << 9;
   Require(conv.window.taps() * conv.group_in() <= deepest, "A sum may have at most ", deepest, " products");
   Require(problem.inputs[kZeroPoint].shape.empty(), "input_zero_point must be a scalar");
   const Fusion::Steps steps = Fusion::Steps::Of(problem, kFirstArg);
-  const Fusion fusion(steps, problem, shape, 1);
   if (conv.groups == 1) {
-    conv.image_type = problem.inputs[kInput].type, conv.precision.kind = Precision::kInt8;
+    conv.image.type = problem.inputs[kInput].type, conv.precision.kind = Precision::kInt8;
     conv.precision.quantization.whole_weights = true;
-    const std::string& type = problem.attributes.String("Tout");
-    const bool plain =
-        problem.attributes.Float("output_scale") == 1 && problem.attributes.Int("output_zero_point") == 0;
-    DataType& output = conv.precision.quantization.output;
-    if (plain && type == "int32" && steps.names.empty()) output = DataType::kInt32;
-    if (plain && type == "int8" && fusion.in_registers()) output = DataType::kInt8;
-    if (plain && type == "uint8" && fusion.in_registers()) output = DataType::kUint8;
   }
-  Candidates<Plan> candidates = Fuse(ConvCandidates(conv), fusion);
+  if (problem.attributes.Float("output_scale") == 1 && problem.attributes.Int("output_zero_point") == 0) {
+    const std::string& type = problem.attributes.String("Tout");
+    if (type == "int32" && conv.groups == 1 && steps.names.empty()) problem.output_type = DataType::kInt32;
+    if (type == "int8") problem.output_type = DataType::kInt8;
+    if (type == "uint8") problem.output_type = DataType::kUint8;
+  }
+  Candidates<Plan> candidates = Fuse(ConvCandidates(conv), Fusion(steps, problem, shape, 1));
   for (Candidate<Plan>& candidate : candidates) {
     candidate.make = [=, make = candidate.make]() -> std::unique_ptr<Plan> {
       std::unique_ptr<Plan> core = make();

@@ -51,6 +51,12 @@ inline constexpr Operator kOperators[] = {
     {"CpuoptUpdate", PlanElementwise, -1, true},
 };
 
+// The candidates of the op that the problem's attributes name. Those that cannot read or write one of its
+// bfloat16 tensors work on a float32 copy.
+Candidates<Plan> CandidatesFor(Problem problem);
+// For an op whose attributes list the types of all its tensors.
+Candidates<Plan> TakingAnyTypes(const Problem& problem, Candidates<Plan> candidates);
+
 inline const Operator& OperatorNamed(std::string_view op) {
   for (const Operator& known : kOperators) {
     if (op == known.op) return known;

@@ -9,6 +9,8 @@ namespace cpuopt {
 TiledContraction::TiledContraction(const Contraction& contraction, int threads)
     : shape_(contraction),
       threads_(threads),
+      a_in_words_(shape_.a_in_words()),
+      a_word_(a_in_words_ ? shape_.arithmetic->elements : 1),
       batch_(shape_.batch.count()),
       rows_(shape_.rows.count()),
       depth_(shape_.depth.count()),
@@ -20,8 +22,9 @@ TiledContraction::TiledContraction(const Contraction& contraction, int threads)
     return;
   }
   if (shape_.columns.rank() > 1) b_columns_ = shape_.columns.AllOffsets(0);
+  shape_.batch.DivideStrides(kA, a_word_), shape_.rows.DivideStrides(kA, a_word_);
   CutDepth();
-  CutWork();
+  CutWork(contraction.Cycles());
   LayOutBlocks();
   format_ = shape_.Name(absl::StrCat("panels ", width_));
   // Each chunk is recoded by itself.
@@ -47,14 +50,14 @@ void TiledContraction::CutDepth() {
   const simd::Arithmetic* arithmetic = shape_.arithmetic;
   int64_t most = std::max<int64_t>(128, L2CacheBytes() / 4 / (simd::WidestPanel() * sizeof(float)));
   if (arithmetic) most *= arithmetic->elements;
-  for (int64_t& offset : a_segments_) offset /= shape_.rows_per_range ? arithmetic->elements : 1;
+  for (int64_t& offset : a_segments_) offset /= a_word_;
   if (shape_.transposed_a()) most = std::min<int64_t>(most, 256);
   if (shape_.in_int8()) most = std::max<int64_t>(depth_, 1);
   const int64_t count = segments.count(), cuts = std::max<int64_t>(1, CeilDiv(steps_, most));
   const int64_t groups = CeilDiv(count, std::max<int64_t>(1, most / std::max<int64_t>(steps_, 1)));
   for (int64_t group = 0; group < groups; ++group) {
     for (int64_t cut = 0; cut < cuts; ++cut) {
-      Chunk chunk{Piece(count, groups, group), Piece(steps_, cuts, cut), panel_length_};
+      Chunk chunk{Piece(count, groups, group), Piece(steps_, cuts, cut, a_word_), panel_length_};
       panel_length_ += chunk.length = arithmetic ? arithmetic->length(PaddedSize(chunk)) : chunk.size();
       chunks_.push_back(chunk);
     }
@@ -71,10 +74,10 @@ int64_t TiledContraction::TallestBlock() const {
   return std::clamp<int64_t>(L2CacheBytes() * 5 / 9 / (longest_.length * sizeof(float)), 24, kTallestBlock);
 }
 
-void TiledContraction::CutWork() {
+void TiledContraction::CutWork(double cycles) {
   tile_rows_ = simd::TileRows(std::min(width_, columns_));
   b_stays_in_cache_ = panel_length_ * panels_ * width_ * int64_t{sizeof(float)} <= L2CacheBytes() * 2 / 5;
-  const int64_t tiles = CeilDiv(rows_, tile_rows_), wanted = TaskCount(shape_.Cycles(), threads_);
+  const int64_t tiles = CeilDiv(rows_, tile_rows_), wanted = TaskCount(cycles, threads_);
   row_blocks_ = rows_ <= TallestBlock() ? 1 : CeilDiv(tiles, TallestBlock() / tile_rows_);
   panels_first_ = !b_stays_in_cache_ && columns_ > rows_;
   if (shape_.plain_output && depth_ > 4 * std::max(rows_, columns_)) {
@@ -93,7 +96,7 @@ void TiledContraction::CutWork() {
     row_blocks_ = std::min(tiles, RoundUp(row_blocks_, std::min<int64_t>(wanted, threads_)));
   panel_groups_ = std::min(panels_, CeilDiv(wanted, batch_ * row_blocks_));
   // A block that one task packs for itself is still in its cache.
-  const bool packs_a = (shape_.arithmetic && !shape_.rows_per_range) || shape_.transposed_a();
+  const bool packs_a = (shape_.arithmetic && !a_in_words_) || shape_.transposed_a();
   if (packs_a && !panels_first_ &&
       batch_ * row_blocks_ >= (b_stays_in_cache_ || shape_.transposed_a() ? 1 : 4) * threads_)
     panel_groups_ = 1;
@@ -106,6 +109,7 @@ void TiledContraction::CutWork() {
 
 void TiledContraction::LayOutBlocks() {
   const int64_t tallest = RowsOf(0).size(), lanes = simd::FloatLanes();
+  panel_rows_ = Multiples(tallest, width_);
   if (shape_.rows.rank() <= 1) {
     a_rows_ = Multiples(tallest, shape_.rows.inner_stride(kA));
     c_rows_ = Multiples(tallest, shape_.rows.inner_stride(kRowC));
@@ -113,7 +117,7 @@ void TiledContraction::LayOutBlocks() {
   if (shape_.transposed_a()) {
     block_step_ = RoundUp(tallest, lanes) + lanes, block_size_ = longest_.length * block_step_;
     block_rows_ = Multiples(tallest, 1);
-  } else if (shape_.arithmetic && !shape_.rows_per_range) {
+  } else if (shape_.arithmetic && !a_in_words_) {
     // An odd number of vectors keeps a tile's rows out of each other's cache sets.
     const int64_t row_step = (Vectors(longest_.length) | 1) * lanes;
     block_size_ = tallest * row_step;

@@ -15,14 +15,15 @@ class TiledContraction {
   int64_t scratch_bytes() const;
   int64_t table_bytes() const {
     return 2 * sizeof(int64_t) *
-           (a_segments_.size() + b_columns_.size() + a_rows_.size() + block_rows_.size());
+           (a_segments_.size() + b_columns_.size() + a_rows_.size() + block_rows_.size() +
+            panel_rows_.size());
   }
 
   struct Arrays {
-    const float* a;
-    const void* b_input;  // the input that `b` points into
-    const float* b;
-    float* c;
+    const void* a;
+    const void* b_input;
+    int64_t b_start;
+    Target c;
     simd::Epilogue epilogue;
     const float* ranges = nullptr;  // the terms of an A that is in int8 already
   };
@@ -45,16 +46,14 @@ class TiledContraction {
 
   void CutDepth();
   int64_t TallestBlock() const;
-  void CutWork();
+  void CutWork(double cycles);
   void LayOutBlocks();
   // Few rows are shared out evenly, and many in whole tiles.
   Range RowsOf(int64_t block) const {
     return Piece(rows_, row_blocks_, block, rows_ < 16 * tile_rows_ ? 1 : tile_rows_);
   }
   // The rows of B that a segment takes before it is recoded.
-  int64_t SegmentLength(const Chunk& chunk) const {
-    return RoundUp(chunk.steps.size(), shape_.rows_per_range ? shape_.arithmetic->elements : 1);
-  }
+  int64_t SegmentLength(const Chunk& chunk) const { return RoundUp(chunk.steps.size(), a_word_); }
   int64_t PaddedSize(const Chunk& chunk) const { return chunk.segments.size() * SegmentLength(chunk); }
   int64_t output_size() const { return batch_ * rows_ * columns_; }
   int64_t packed_size() const { return Product({batch_, panels_, panel_length_, width_}); }
@@ -66,6 +65,8 @@ class TiledContraction {
 
   Contraction shape_;
   int threads_;
+  bool a_in_words_;
+  int64_t a_word_;  // elements to each step through A
   int64_t batch_, rows_, depth_, columns_;
   int64_t width_, panels_, panel_length_ = 0;
   // The depth is segments of `steps_` evenly spaced elements.
@@ -78,7 +79,8 @@ class TiledContraction {
   // zero.
   int64_t block_size_ = 0, block_step_ = 1;
   std::vector<int64_t> block_rows_;
-  int64_t spare_size_ = 0;  // of the floats that wait to be recoded
+  std::vector<int64_t> panel_rows_;  // of one panel of a block of C, held apart until it is finished
+  int64_t spare_size_ = 0;           // of the floats that wait to be recoded
   // A unit is one batch element's block of rows times a group of panels, over one split of the depth.
   int64_t splits_ = 1, row_blocks_, tile_rows_, panel_groups_, tasks_;
   bool b_stays_in_cache_ = false, panels_first_ = false;
@@ -101,14 +103,15 @@ class TiledContraction::Bound {
   void PackAllOfB(const Call& call, float* packed) const;
   void PackA(const Rows& rows, const Chunk& chunk, float* block, int64_t first_row, int worker) const;
   void PackB(int64_t batch, int64_t panel, const Chunk& chunk, float* to, int worker) const;
-  const float* StartOfB(int64_t batch, const Chunk& chunk) const;
+  Source StartOfB(int64_t batch, const Chunk& chunk) const;
   simd::Upcoming UnpackedB(int64_t batch, int64_t panel, int64_t chunk) const;
   float* SharedBlock(int64_t batch, int64_t block, int64_t chunk) const;
   void RunUnit(int64_t split, int64_t batch, int64_t block, Range panels, bool cold, int worker) const;
 
   const TiledContraction& plan_;
   Arrays arrays_;
-  Scratch<float> spare_, panel_, blocks_, partial_sums_;
+  bool finishes_narrow_;
+  Scratch<float> spare_, panel_, blocks_, partial_sums_, unfinished_;
   Derived packed_;
 };
 

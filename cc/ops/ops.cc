@@ -13,19 +13,24 @@ namespace cpuopt {
       .Attr("constant_inputs: list(int) = []") \
       .Attr("format_version: int = 1")
 
+// Of an activation. The op computes in float32 either way.
+#define FLOATS "{float, bfloat16}"
+#define WITH_TYPE(name) Attr(name ": " FLOATS " = DT_FLOAT")
+
 // The last inputs, and the attributes, of an op that ends in an epilogue.
-#define WITH_STEPS()                        \
-  Input("args: num_args * float")           \
-      .Attr("num_args: int >= 0")           \
+#define WITH_STEPS(types)                   \
+  Input("args: Targs")                      \
+      .Attr("Targs: list(" types ") >= 0")  \
       .Attr("fused_ops: list(string) = []") \
       .Attr("epsilon: float = 0.0001")      \
       .Attr("leakyrelu_alpha: float = 0.2")
-#define WITH_EPILOGUE() WITH_STEPS().Output("output: float")
+#define WITH_OUTPUT() Output("output: Tout").WITH_TYPE("T").WITH_TYPE("Tout")
+#define WITH_EPILOGUE() WITH_STEPS(FLOATS).WITH_OUTPUT()
 
 // The epilogue starts from the sums of (input - input_zero_point) * weight.
 #define WITH_QUANTIZED_EPILOGUE()                \
   Input("input_zero_point: int32")               \
-      .WITH_STEPS()                              \
+      .WITH_STEPS("{float}")                     \
       .Output("output: Tout")                    \
       .Attr("Tin: {int8, uint8}")                \
       .Attr("Tout: {float, int8, uint8, int32}") \
@@ -43,46 +48,48 @@ namespace cpuopt {
   Attr("precision: {'fp32', 'allow_bf16', 'bf16', 'int8'} = 'fp32'").Attr("input_range: list(float) = []")
 
 #define ELEMENT_TYPES "{float, double, int32, int64, bool, int8, uint8}"
+#define ALL_TYPES "{float, double, int32, int64, bool, int8, uint8, bfloat16}"
 
-#define WITH_IMAGE() Input("images: parts * float").Attr("parts: int >= 1").Attr("repeats: list(int) = []")
+#define WITH_IMAGE(type) \
+  Input("images: parts * " type).Attr("parts: int >= 1").Attr("repeats: list(int) = []")
 
 // clang-format off
 CPUOPT_OP("CpuoptFusedMatMul")
-    .Input("a: float").Input("b: float").WITH_EPILOGUE()
+    .Input("a: T").Input("b: Tb").WITH_EPILOGUE().WITH_TYPE("Tb")
     .Attr("transpose_a: bool = false").Attr("transpose_b: bool = false")
     .WITH_PRECISION().SetShapeFn(MatMulShape);
 
 CPUOPT_OP("CpuoptEinsum")
-    .Input("a: float").Input("b: float").WITH_EPILOGUE()
+    .Input("a: T").Input("b: Tb").WITH_EPILOGUE().WITH_TYPE("Tb")
     .Attr("equation: string")
     .WITH_PRECISION().SetShapeFn(EinsumShape);
 
 CPUOPT_OP("CpuoptProjections")
-    .Input("x: float").Input("weights: count * float").Input("args: num_args * float")
-    .Output("outputs: count * float")
-    .Attr("count: int >= 1").Attr("num_args: int >= 0")
+    .Input("x: T").Input("weights: count * float").Input("args: Targs")
+    .Output("outputs: count * Tout").WITH_TYPE("T").WITH_TYPE("Tout")
+    .Attr("count: int >= 1").Attr("Targs: list({float}) >= 0")
     .Attr("equations: list(string)").Attr("epilogues: list(string)")
     .WITH_PRECISION().SetShapeFn(ProjectionsShape);
 
 CPUOPT_OP("CpuoptAttention")
-    .Input("query: float").Input("key: float").Input("value: float").Input("args: Targs")
-    .Output("output: float")
+    .Input("query: T").Input("key: T").Input("value: T").Input("args: Targs").WITH_OUTPUT()
     .Attr("Targs: list(" ELEMENT_TYPES ") >= 0")
     .Attr("scores_equation: string").Attr("program: list(string) = []").Attr("output_equation: string")
     .SetShapeFn(AttentionShape);
 
 CPUOPT_OP("CpuoptFusedConv")
-    .WITH_IMAGE().Input("filter: float").WITH_EPILOGUE()
+    .WITH_IMAGE("T").Input("filter: float").WITH_EPILOGUE()
     .WITH_WINDOW().Attr("depthwise: bool = false")
     .WITH_PRECISION().SetShapeFn(ConvShape);
 
 CPUOPT_OP("CpuoptFusedConvTranspose")
-    .Input("image: float").Input("filter: float").Input("output_shape: Tshape").WITH_EPILOGUE()
+    .Input("image: T").Input("filter: float").Input("output_shape: Tshape").WITH_EPILOGUE()
     .WITH_WINDOW().Attr("depthwise: bool = false").Attr("Tshape: {int32, int64} = DT_INT32")
     .WITH_PRECISION().SetShapeFn(ConvTransposeShape);
 
 CPUOPT_OP("CpuoptConvFilterGrad")
-    .Input("image: float").Input("filter_shape: Tshape").Input("gradient: float").Output("output: float")
+    .Input("image: T").Input("filter_shape: Tshape").Input("gradient: Tb").Output("output: float")
+    .WITH_TYPE("T").WITH_TYPE("Tb")
     .WITH_WINDOW().Attr("depthwise: bool = false").Attr("Tshape: {int32, int64} = DT_INT32")
     .WITH_PRECISION().SetShapeFn(SecondInputAsShape);
 
@@ -97,14 +104,14 @@ CPUOPT_OP("CpuoptQuantizedConv")
     .SetShapeFn(ConvShape);
 
 CPUOPT_OP("CpuoptChain")
-    .Input("inputs: count * float").Output("outputs: results * float")
-    .Attr("count: int >= 1").Attr("results: int >= 1").Attr("shapes: list(shape)")
-    .Attr("stages: list(string)").Attr("stage_inputs: list(int)")
+    .Input("inputs: Tin").Output("outputs: Tout")
+    .Attr("Tin: list(" FLOATS ")").Attr("Tout: list(" FLOATS ")").Attr("shapes: list(shape)")
+    .Attr("steps: list(string)")
     .SetShapeFn(GivenShapes);
 
 CPUOPT_OP("CpuoptRegion")
     .Input("inputs: Tin").Output("outputs: Tout")
-    .Attr("Tin: list(" ELEMENT_TYPES ")").Attr("Tout: list(" ELEMENT_TYPES ")").Attr("shapes: list(shape)")
+    .Attr("Tin: list(" ALL_TYPES ")").Attr("Tout: list(" ALL_TYPES ")").Attr("shapes: list(shape)")
     .Attr("steps: list(string)").Attr("results: list(int)").Attr("shape_inputs: list(int) = []")
     .SetShapeFn(GivenShapes);
 
@@ -124,11 +131,11 @@ CPUOPT_OP("CpuoptGather")
     .SetShapeFn(GatherShape);
 
 CPUOPT_OP("CpuoptAssemble")
-    .WITH_IMAGE().Output("output: float")
+    .WITH_IMAGE("float").Output("output: float")
     .SetShapeFn(AssembleShape);
 
 CPUOPT_OP("CpuoptPool")
-    .Input("image: float").Output("output: float")
+    .Input("image: T").WITH_OUTPUT()
     .Attr("reduction: {'Max', 'Mean'}").Attr("ksize: list(int)").WITH_WINDOW()
     .Attr("pads_with_zeros: bool = false")
     .SetShapeFn(PoolShape);
@@ -141,17 +148,17 @@ CPUOPT_OP("CpuoptPoolGrad")
     .SetShapeFn(SecondInputAsShape);
 
 CPUOPT_OP("CpuoptEpilogue")
-    .Input("x: float").WITH_EPILOGUE()
+    .Input("x: T").WITH_EPILOGUE()
     .SetShapeFn(FirstInputShape);
 
 CPUOPT_OP("CpuoptLayerNorm")
-    .Input("x: summands * float").WITH_EPILOGUE()
+    .Input("x: summands * T").WITH_EPILOGUE()
     .Attr("summands: int >= 1").Attr("axes: int = 1").Attr("variance_epsilon: float")
     .Attr("center: bool = true")
     .SetShapeFn(FirstInputShape);
 
 CPUOPT_OP("CpuoptGroupNorm")
-    .Input("x: float").WITH_EPILOGUE()
+    .Input("x: T").WITH_EPILOGUE()
     .Attr("groups: int").Attr("variance_epsilon: float")
     .SetShapeFn(FirstInputShape);
 
@@ -176,7 +183,7 @@ CPUOPT_OP("CpuoptTranspose")
 
 CPUOPT_OP("CpuoptElementwise")
     .Input("inputs: Tin").Output("outputs: Tout")
-    .Attr("Tin: list(" ELEMENT_TYPES ")").Attr("Tout: list(" ELEMENT_TYPES ")")
+    .Attr("Tin: list(" ALL_TYPES ")").Attr("Tout: list(" ALL_TYPES ")")
     .Attr("program: list(string)").Attr("results: list(int)").Attr("reductions: list(string) = []")
     .SetShapeFn(ElementwiseShape);
 

@@ -53,7 +53,7 @@ absl::Status Finish(InferenceContext* c, ShapeHandle shape, const Strings& steps
 }
 
 absl::Status Finish(InferenceContext* c, ShapeHandle shape) {
-  int arg = c->num_inputs() - Attr<int>(c, "num_args");
+  int arg = c->num_inputs() - Attr<std::vector<tensorflow::DataType>>(c, "Targs").size();
   return Finish(c, shape, Attr<Strings>(c, "fused_ops"), &arg, 0);
 }
 

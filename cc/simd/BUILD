@@ -7,6 +7,7 @@ _COPTS = [
 _NARROW = [
     "bfloat16.cc",
     "int8.cc",
+    "narrow.cc",
 ]
 
 # Each target is compiled again, and only the narrow types gain from those that extend AVX-512.
@@ -16,7 +17,7 @@ cc_library(
     name = "float",
     srcs = glob(
         ["*.cc"],
-        exclude = _NARROW,
+        exclude = _NARROW + ["*_test.cc"],
     ),
     hdrs = glob(
         ["*.h"],
@@ -47,6 +48,7 @@ cc_library(
         "'HWY_DISABLED_TARGETS=(%s)'" % _NEVER,
     ],
     deps = [":float"],
+    alwayslink = True,  # the two call each other
 )
 
 cc_library(
@@ -59,5 +61,18 @@ cc_library(
     deps = [
         ":float",
         ":narrow",
+    ],
+)
+
+cc_test(
+    name = "amx_test",
+    size = "small",
+    srcs = ["amx_test.cc"],
+    local_defines = ["HWY_SHARED_DEFINE"],
+    target_compatible_with = ["@platforms//cpu:x86_64"],
+    deps = [
+        ":float",
+        ":narrow",
+        "//cc/base:expect",
     ],
 )

@@ -15,7 +15,6 @@ struct Quantization {
   int zero_point = 0;
   // B holds integers from -128 to 127; otherwise each column is scaled to fill them.
   bool whole_weights = false;
-  DataType output = DataType::kFloat32;  // see Gemm::c_type
 
   // For values from `low` to `high`, which lie on either side of zero.
   void Cover(float low, float high) {
@@ -38,18 +37,18 @@ struct Arithmetic {
   const char* name;
   int elements;  // to a word
   int terms;
-  int64_t deepest;  // in elements
-  double speed;     // over plain multiply-adds, on this CPU
+  double speed;  // over plain multiply-adds, on this CPU
   // For each vector of floats that is recoded, and once more for each row.
   double vector_cycles, row_cycles;
 
   void (*multiply)(const Gemm& gemm);
-  // Takes the A of `source`, whose a_step is 1. `spare` holds one row, and like each row of `to` a vector
-  // more.
-  void (*recode_rows)(const Gemm& source, const Quantization& quantization, float* spare, float* to,
+  // These read float32 or bfloat16.
+  // Takes the rows of `a` that `layout` describes, with an a_step of 1. `spare` holds one row, and like each
+  // row of `to` a vector more.
+  void (*recode_rows)(Source a, const Gemm& layout, const Quantization& quantization, float* spare, float* to,
                       int64_t to_step);
   // Takes `depth` rows of B, or of a transposed A, and writes whole vectors.
-  void (*recode_columns)(const float* from, int64_t from_step, int64_t depth, int64_t columns,
+  void (*recode_columns)(Source from, int64_t from_step, int64_t depth, int64_t columns,
                          const Quantization& quantization, float* to, int64_t step);
 
   int64_t steps(int64_t depth) const { return CeilDiv(depth, elements); }
@@ -59,5 +58,14 @@ struct Arithmetic {
 const Arithmetic& Bfloat16();
 // Takes no transposed A. A row or a column that is not all finite gives NaN.
 const Arithmetic& Int8();
+// The most products whose sum in int8 cannot overflow.
+inline constexpr int64_t kDeepestInt8 = 1 << 15;
+
+// The least and the greatest of some values and zero. One is not finite if any value is not.
+struct Extremes {
+  float low, high;
+  bool finite() const { return std::isfinite(low) && std::isfinite(high); }
+};
+Extremes ExtremesOf(Source values, int64_t count);
 
 }  // namespace cpuopt::simd

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
-#include <tuple>
 #include <type_traits>
 #include <utility>
 #include <vector>
+
+#include "cc/simd/narrow.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cc/simd/elementwise.cc"
@@ -101,12 +101,6 @@ template <class From, class To>
 To Cast(From a) {
   return std::is_same_v<To, Bool> ? To(a != 0) : To(a);
 }
-// Saturates, and makes a NaN the lowest value.
-template <class T>
-T Byte(float a) {
-  constexpr float kLow = std::numeric_limits<T>::min(), kHigh = std::numeric_limits<T>::max();
-  return int32_t(a > kLow ? std::min(a, kHigh) : kLow);
-}
 inline float Rsqrt(float a) { return 1 / std::sqrt(a); }
 inline float Reciprocal(float a) { return 1 / a; }
 inline float DivNoNan(float a, float b) { return b == 0 ? 0 : a / b; }
@@ -169,19 +163,28 @@ void AddLoopsOf(std::vector<Entry>& table) {
   if constexpr (std::is_floating_point_v<T>) table.push_back(CPUOPT_LOOP_OF_T(Div));
 }
 
+template <DataType kFrom, DataType kTo>
+Entry Conversion() {
+  auto run = [](const void* const* operands, void* out, int64_t count, Activation) {
+    simd::Convert({operands[0], kFrom}, {out, kTo}, count);
+  };
+  return {InfoOf(kTo).name, {kFrom}, {run, kTo, {}}};
+}
+
 template <class... Types>
 std::vector<Entry> AllLoops() {
   std::vector<Entry> table = {CPUOPT_LOOP(Rsqrt),     CPUOPT_LOOP(Reciprocal),  CPUOPT_LOOP(LogicalAnd),
                               CPUOPT_LOOP(LogicalOr), CPUOPT_LOOP(LogicalNot),  CPUOPT_LOOP(DivNoNan),
                               CPUOPT_LOOP(EluGrad),   CPUOPT_LOOP(SigmoidGrad), CPUOPT_LOOP(TanhGrad),
                               CPUOPT_LOOP(SqrtGrad),  CPUOPT_LOOP(RsqrtGrad),   CPUOPT_LOOP(ReciprocalGrad)};
-  // Their C++ types do not say which they are.
-  for (auto [type, from, to] :
-       {std::tuple(DataType::kInt8, &Scalar<Cast<int8_t, float>>::Run, &Scalar<Byte<int8_t>>::Run),
-        {DataType::kUint8, &Scalar<Cast<uint8_t, float>>::Run, &Scalar<Byte<uint8_t>>::Run}}) {
-    table.push_back({"float32", {type}, {from, DataType::kFloat32, {}}});
-    table.push_back({InfoOf(type).name, {DataType::kFloat32}, {to, type, {}}});
-  }
+  constexpr DataType kFloat = DataType::kFloat32;
+  table.insert(table.end(),
+               {Conversion<kFloat, DataType::kInt8>(),
+                Conversion<kFloat, DataType::kUint8>(),
+                Conversion<kFloat, DataType::kBfloat16>(),
+                Conversion<DataType::kBfloat16, kFloat>(),
+                {"float32", {DataType::kInt8}, {Scalar<Cast<int8_t, float>>::Run, kFloat, {}}},
+                {"float32", {DataType::kUint8}, {Scalar<Cast<uint8_t, float>>::Run, kFloat, {}}}});
   (AddLoopsOf<Types, Types...>(table), ...);
   return table;
 }
@@ -241,6 +244,7 @@ void GatherAs(const void* source, int64_t rows, int64_t row_step, int64_t column
 void Gather(const void* from, size_t element_bytes, int64_t rows, int64_t row_step, int64_t columns,
             int64_t column_step, void* to) {
   auto* gather = element_bytes == 1   ? GatherAs<uint8_t>
+                 : element_bytes == 2 ? GatherAs<uint16_t>
                  : element_bytes == 4 ? GatherAs<uint32_t>
                                       : GatherAs<uint64_t>;
   gather(from, rows, row_step, columns, column_step, to);

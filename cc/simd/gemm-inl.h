@@ -125,7 +125,7 @@ void MultiplyWith(const Gemm& g) {
     for (int64_t i = row; g.streams_c && i < row + height; ++i) {
       for (int64_t at = g.c_rows[i], end = at + g.columns; at < end; at += 16) {
         __builtin_prefetch(g.c + at, 0, 2);
-        if (g.epilogue.residual) __builtin_prefetch(g.epilogue.residual + at, 0, 2);
+        if (g.epilogue.residual) __builtin_prefetch(g.epilogue.residual.floats() + at, 0, 2);
       }
     }
     kTiles[(vectors - 1) * kMostRows + height - 1](g, row, ahead);
@@ -135,19 +135,18 @@ void MultiplyWith(const Gemm& g) {
   }
 }
 
-// Calls body(index, values, depth) with each row of A in one piece: where it lies, or else joined in `spare`.
-template <class Body>
-HWY_INLINE void ForEachRow(const Gemm& source, float* spare, Body body) {
-  const Gemm g = source;
-  for (int64_t row = 0; row < g.rows; ++row) {
-    const float* first = g.a + g.a_rows[row];
-    for (int64_t segment = 0; g.segments > 1 && segment < g.segments; ++segment) {
-      const float* from = first + g.a_segments[segment];
-      for (int64_t k = 0; k < g.depth; k += Lanes())
-        Store(Load(from + k, g.depth - k), spare + segment * g.depth + k);
-    }
-    body(row, g.segments > 1 ? spare : first + g.a_segments[0], g.segments * g.depth);
+// A row of A in one piece: where it lies, or else joined in `spare`.
+template <class T>
+HWY_INLINE const T* WholeRow(const Gemm& g, const T* a, int64_t row, float* spare) {
+  if (g.segments == 1) return a + g.a_rows[row] + g.a_segments[0];
+  const hn::ScalableTag<T> d;
+  T* joined = reinterpret_cast<T*>(spare);
+  for (int64_t segment = 0; segment < g.segments; ++segment) {
+    const T* from = a + g.a_rows[row] + g.a_segments[segment];
+    for (int64_t k = 0; k < g.depth; k += hn::Lanes(d))
+      hn::StoreU(hn::LoadN(d, from + k, g.depth - k), d, joined + segment * g.depth + k);
   }
+  return joined;
 }
 
 }  // namespace cpuopt::simd::HWY_NAMESPACE

@@ -44,17 +44,19 @@ HWY_INLINE void TransposeFours(D d, const float* from, int64_t from_step, float*
   hn::StoreU(hn::InterleaveUpper(d, high02, high13), d, to + 3 * to_step);
 }
 
-void PackPanel(const float* from, int64_t depth, int64_t depth_step, int64_t columns, int64_t column_step,
+void PackPanel(Source source, int64_t depth, int64_t depth_step, int64_t columns, int64_t column_step,
                float* to, int64_t to_step) {
   if (column_step == 1) {
-    for (int64_t k = 0; k < depth; ++k) {
-      for (int64_t j = 0; j < columns; j += Lanes()) {
-        __builtin_prefetch(from + (k + kRowsAhead) * depth_step + j, 0, 2);
-        Store(Load(from + k * depth_step + j, columns - j), to + k * to_step + j);
+    return WithPointer(source, [=](auto* from) HWY_ATTR {
+      for (int64_t k = 0; k < depth; ++k) {
+        for (int64_t j = 0; j < columns; j += Lanes()) {
+          __builtin_prefetch(from + (k + kRowsAhead) * depth_step + j, 0, 2);
+          Store(Load(from + k * depth_step + j, columns - j), to + k * to_step + j);
+        }
       }
-    }
-    return;
+    });
   }
+  const float* from = source.floats();
   constexpr int64_t kStrip = 64;  // rows of the panel that stay in the L1 cache while they fill
   for (int64_t first = 0; first < depth; first += kStrip) {
     const int64_t end = std::min(depth, first + kStrip);
@@ -93,7 +95,7 @@ void Multiply(const Gemm& gemm) { HWY_DYNAMIC_DISPATCH(Multiply)(gemm); }
 int64_t WidestPanel() { return HWY_DYNAMIC_DISPATCH(WidestPanel)(); }
 int64_t TileRows(int64_t columns) { return HWY_DYNAMIC_DISPATCH(TileRows)(columns); }
 
-void PackPanel(const float* from, int64_t depth, int64_t depth_step, int64_t columns, int64_t column_step,
+void PackPanel(Source from, int64_t depth, int64_t depth_step, int64_t columns, int64_t column_step,
                float* to, int64_t to_step) {
   HWY_DYNAMIC_DISPATCH(PackPanel)(from, depth, depth_step, columns, column_step, to, to_step);
 }

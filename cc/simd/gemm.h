@@ -35,8 +35,7 @@ struct Gemm {
 
   // In int8 alone.
   const float* row_terms;  // two for each row, if they do not follow it in A
-  // Of C. As int32 it gets the sums, with no scale and no epilogue; as bytes, no activation but a ReLU.
-  DataType c_type = DataType::kFloat32;
+  bool only_sums;          // C gets them as int32, with no scale and no epilogue
 };
 
 void Multiply(const Gemm& gemm);
@@ -46,8 +45,8 @@ int64_t WidestPanel();
 int64_t TileRows(int64_t columns);
 
 // Copies B[k, j] = from[k * depth_step + j * column_step] to rows `to_step` apart, which are padded with
-// zeros to a whole number of vectors.
-void PackPanel(const float* from, int64_t depth, int64_t depth_step, int64_t columns, int64_t column_step,
+// zeros to a whole number of vectors. `from` may be bfloat16 if `column_step` is 1.
+void PackPanel(Source from, int64_t depth, int64_t depth_step, int64_t columns, int64_t column_step,
                float* to, int64_t to_step);
 
 }  // namespace cpuopt::simd

@@ -5,12 +5,18 @@
 #include <cmath>
 #include <type_traits>
 
+#include "cc/simd/target.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cc/simd/int8.cc"
 #include "hwy/foreach_target.h"
 
 #include "cc/simd/arm-inl.h"
 #include "cc/simd/gemm-inl.h"
+
+#if HWY_TARGET == HWY_AVX3_SPR
+#include "cc/simd/amx-inl.h"
+#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace cpuopt::simd::HWY_NAMESPACE {
@@ -40,6 +46,18 @@ struct Product {
   }
 };
 
+#if HWY_TARGET == HWY_AVX2
+// In assembly, since Highway has no target with it.
+struct AvxVnniProduct {
+  static constexpr int kPerWord = 4;
+
+  static HWY_INLINE IntVec MulAdd(Vec a, Vec b, IntVec sum) {
+    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+    return sum;
+  }
+};
+#endif
+
 HWY_INLINE Vec RowTerm(const Gemm& g, int64_t row, Term term) {
   return Splat(g.row_terms ? g.row_terms[row * kTerms + term] : g.a[g.a_rows[row] + g.depth + term]);
 }
@@ -48,14 +66,21 @@ HWY_INLINE Vec ColumnTerms(const Gemm& g, int64_t vector, Term term) {
   return Load(g.b + (g.segments * g.depth + term) * g.b_step + vector * Lanes());
 }
 
+HWY_INLINE IntVec Offsets(const Gemm& g, int64_t row, int64_t vector) {
+  return hn::Mul(AsInts(RowTerm(g, row, kOffset)), AsInts(ColumnTerms(g, vector, kOffset)));
+}
+
+HWY_INLINE Vec Scaled(const Gemm& g, int64_t row, int64_t vector, Vec sums) {
+  return hn::Mul(hn::Mul(hn::ConvertTo(Floats(), AsInts(sums)), RowTerm(g, row, kScale)),
+                 ColumnTerms(g, vector, kScale));
+}
+
 template <class Product>
 struct Kernel {
   template <size_t kVectors, size_t... I, class... V>
   static HWY_INLINE void Tile(const Gemm& g, int64_t row, Prefetcher ahead, std::index_sequence<I...> indices,
                               V...) {
-    From<kVectors>(g, row, ahead, indices,
-                   hn::Mul(AsInts(RowTerm(g, row + I / kVectors, kOffset)),
-                           AsInts(ColumnTerms(g, I % kVectors, kOffset)))...);
+    From<kVectors>(g, row, ahead, indices, Offsets(g, row + I / kVectors, I % kVectors)...);
   }
 
   template <size_t kVectors, size_t... I, class... V>
@@ -67,64 +92,111 @@ struct Kernel {
 
   template <size_t kVectors, size_t... I, class... V>
   static HWY_INLINE void Finish(const Gemm& g, int64_t row, std::index_sequence<I...> indices, V... x) {
-    if (HWY_LIKELY(g.c_type != DataType::kInt32)) {
-      ((x = hn::Mul(hn::Mul(hn::ConvertTo(Floats(), AsInts(x)), RowTerm(g, row + I / kVectors, kScale)),
-                    ColumnTerms(g, I % kVectors, kScale))),
-       ...);
+    if (HWY_LIKELY(!g.only_sums)) {
+      ((x = Scaled(g, row + I / kVectors, I % kVectors, x)), ...);
     }
-    const auto tile = LayoutOf<kVectors>(g, row);
-    if (HWY_LIKELY(g.c_type != DataType::kUint8 && g.c_type != DataType::kInt8))
-      return FinishTile(g.epilogue, tile, g.c, indices, x...);
-    if (g.c_type == DataType::kInt8)
-      return FinishInRegisters(g.epilogue, tile, reinterpret_cast<int8_t*>(g.c), indices, x...);
-    FinishInRegisters(g.epilogue, tile, reinterpret_cast<uint8_t*>(g.c), indices, x...);
+    FinishTile(g.epilogue, LayoutOf<kVectors>(g, row), g.c, indices, x...);
   }
 };
+
+#if HWY_TARGET == HWY_AVX3_SPR
+void MultiplyInAmx(const Gemm& g) {
+  if (!amx::Takes(g)) return MultiplyWith<Kernel<Product>>(g);
+  amx::Multiply<true>(g, [&](int64_t row, int64_t column, Vec products) HWY_ATTR {
+    const Vec sums = hn::BitCast(Floats(), hn::Add(AsInts(products), Offsets(g, row, column / Lanes())));
+    return g.only_sums ? sums : Scaled(g, row, column / Lanes(), sums);
+  });
+}
+#endif
 
 // Zero for finite values, and NaN for the others.
 HWY_INLINE Vec Taint(Vec x, Vec so_far) { return hn::MulAdd(x, Splat(0), so_far); }
 
-template <int kPerWord>
-void RecodeRows(const Gemm& source, const Quantization& quantization, float* spare, float* to,
-                int64_t to_step) {
-  const Quantization given = quantization;
-  ForEachRow(source, spare, [&](int64_t row, const float* x, int64_t depth) HWY_ATTR {
-    const int64_t lanes = Lanes();
-    Quantization own = given;
-    if (given.step == 0) {
-      Vec low = Splat(0), high = low;
-      for (int64_t k = 0; k < depth; k += 2 * lanes) {
-        const Vec first = LoadAt(x, k, depth), second = LoadAt(x, k + lanes, depth);
-        low = hn::Min(low, hn::Min(first, second)), high = hn::Max(high, hn::Max(first, second));
-      }
-      const bool negative = !hn::AllFalse(Floats(), hn::Lt(low, Splat(0)));
-      own.Cover(negative ? hn::ReduceMin(Floats(), low) : 0, hn::ReduceMax(Floats(), high));
-    }
-    const Vec inverse = Splat(1 / own.step), shift = Splat(own.zero_point);
-    Vec taint = Splat(0);
-    auto levels = [&](int64_t k) HWY_ATTR {
-      const Vec values = LoadAt(x, k, depth);
-      taint = hn::Or(taint, hn::Sub(values, values));
-      return hn::NearestInt(hn::Min(hn::MulAdd(values, inverse, shift), Splat(255)));
+// As signed integers, the bits of positive floats are in their order, with infinity and NaN last. As unsigned
+// ones, so are those of the negative floats, after all the positive.
+template <class T>
+HWY_INLINE Extremes FindExtremes(const T* x, int64_t count) {
+  const hn::ScalableTag<hwy::MakeUnsigned<T>> as_unsigned;
+  const hn::ScalableTag<hwy::MakeSigned<T>> as_signed;
+  const auto* bits = reinterpret_cast<const hwy::MakeUnsigned<T>*>(x);
+  const int64_t lanes = hn::Lanes(as_unsigned);
+  auto low = hn::Zero(as_unsigned);
+  auto high = hn::Zero(as_signed);
+  auto add = [&](auto first, auto second) HWY_ATTR __attribute__((always_inline)) {
+    low = hn::Max(low, hn::Max(first, second));
+    high = hn::Max(high, hn::Max(hn::BitCast(as_signed, first), hn::BitCast(as_signed, second)));
+  };
+  int64_t k = 0;
+  for (; k + 2 * lanes <= count; k += 2 * lanes)
+    add(hn::LoadU(as_unsigned, bits + k), hn::LoadU(as_unsigned, bits + k + lanes));
+  for (; k < count; k += lanes) {
+    const auto rest = hn::LoadN(as_unsigned, bits + k, count - k);
+    add(rest, rest);
+  }
+  auto as_float = [](uint32_t value)
+                      HWY_ATTR { return hwy::BitCastScalar<float>(value << (32 - 8 * sizeof(T))); };
+  const bool negative = !hn::AllFalse(as_signed, hn::IsNegative(hn::BitCast(as_signed, low)));
+  return {negative ? as_float(hn::ReduceMax(as_unsigned, low)) : 0, as_float(hn::ReduceMax(as_signed, high))};
+}
+
+template <int kPerWord, class T>
+HWY_INLINE void QuantizeRow(const T* x, int64_t depth, float inverse_step, int zero_point, float* out) {
+  const int64_t lanes = Lanes();
+  const Vec inverse = Splat(inverse_step), shift = Splat(zero_point);
+  auto store = [&](auto load) HWY_ATTR __attribute__((always_inline)) {
+    auto level = [&](int i) HWY_ATTR __attribute__((always_inline)) {
+      return NearestUpTo(hn::MulAdd(load(i * lanes), inverse, shift), Splat(255));
     };
-    auto shorts = [&](int64_t k)
-                      HWY_ATTR { return hn::OrderedDemote2To(Shorts(), levels(k), levels(k + lanes)); };
-    float* out = to + row * to_step;
-    for (int64_t k = 0; k < depth; k += kPerWord * lanes, out += lanes) {
-      if constexpr (kPerWord == 4) {
-        Store(hn::BitCast(Floats(), hn::OrderedDemote2To(Bytes(), shorts(k), shorts(k + 2 * lanes))), out);
-      } else {
-        Store(hn::BitCast(Floats(), hn::Max(shorts(k), hn::Zero(Shorts()))), out);
-      }
+    const auto first = hn::OrderedDemote2To(Shorts(), level(0), level(1));
+    if constexpr (kPerWord == 4) {
+      const auto second = hn::OrderedDemote2To(Shorts(), level(2), level(3));
+      Store(hn::BitCast(Floats(), hn::OrderedDemote2To(Bytes(), first, second)), out);
+    } else {
+      Store(hn::BitCast(Floats(), hn::Max(first, hn::Zero(Shorts()))), out);
     }
-    if (!hn::AllFalse(Floats(), hn::IsNaN(taint))) own.step = NAN;
-    own.WriteTerms(to + row * to_step + CeilDiv(depth, kPerWord));
-  });
+  };
+  for (; depth >= kPerWord * lanes; depth -= kPerWord * lanes, x += kPerWord * lanes, out += lanes)
+    store([=](int64_t k) HWY_ATTR { return Load(x + k); });
+  if (depth) store([=](int64_t k) HWY_ATTR { return LoadAt(x, k, depth); });
+}
+
+// Finding a range is a long chain of steps, so those of several short rows are found together.
+template <int kPerWord, class T>
+void RecodeRowsOf(const T* a, const Gemm g, const Quantization given, float* spare, float* to,
+                  int64_t to_step) {
+  constexpr int64_t kMostTogether = 16;
+  const int64_t depth = g.segments * g.depth;
+  const int64_t together =
+      g.segments > 1 ? 1 : std::clamp<int64_t>(4096 / std::max<int64_t>(depth, 1), 1, kMostTogether);
+  const T* rows[kMostTogether];
+  Quantization ranges[kMostTogether];
+  float inverses[kMostTogether];
+  for (int64_t first = 0; first < g.rows; first += together) {
+    const int64_t count = std::min(together, g.rows - first);
+    for (int64_t i = 0; i < count; ++i) {
+      const Extremes extremes = FindExtremes(rows[i] = WholeRow(g, a, first + i, spare), depth);
+      Quantization& range = ranges[i] = given;
+      if (given.step == 0) range.Cover(extremes.low, extremes.high);
+      if (!extremes.finite()) range.step = NAN;
+      inverses[i] = 1 / range.step;
+    }
+    for (int64_t i = 0; i < count; ++i, to += to_step) {
+      QuantizeRow<kPerWord>(rows[i], depth, inverses[i], ranges[i].zero_point, to);
+      ranges[i].WriteTerms(to + CeilDiv(depth, kPerWord));
+    }
+  }
 }
 
 template <int kPerWord>
-void RecodeColumns(const float* from, int64_t from_step, int64_t depth, int64_t columns,
-                   const Quantization& quantization, float* to, int64_t step) {
+void RecodeRows(Source a, const Gemm& layout, const Quantization& quantization, float* spare, float* to,
+                int64_t to_step) {
+  WithPointer(a, [&](auto* values)
+                     HWY_ATTR { RecodeRowsOf<kPerWord>(values, layout, quantization, spare, to, to_step); });
+}
+
+template <int kPerWord, class T>
+void RecodeColumnsOf(const T* from, int64_t from_step, int64_t depth, int64_t columns,
+                     const Quantization& quantization, float* to, int64_t step) {
   constexpr int kBits = 32 / kPerWord;
   const int64_t steps = CeilDiv(depth, kPerWord);
   for (int64_t j = 0; j < columns; j += Lanes()) {
@@ -150,18 +222,24 @@ void RecodeColumns(const float* from, int64_t from_step, int64_t depth, int64_t 
   }
 }
 
-template <class Product, int kPerWord = Product::kPerWord>
-const Arithmetic* With() {
+template <int kPerWord>
+void RecodeColumns(Source source, int64_t from_step, int64_t depth, int64_t columns,
+                   const Quantization& quantization, float* to, int64_t step) {
+  WithPointer(source, [&](auto* from) HWY_ATTR {
+    RecodeColumnsOf<kPerWord>(from, from_step, depth, columns, quantization, to, step);
+  });
+}
+
+template <class Product, void kMultiply(const Gemm&) = MultiplyWith<Kernel<Product>>,
+          int kPerWord = Product::kPerWord>
+const Arithmetic* With(double speed = kPerWord == 4 ? 3.7 : 1.4) {
   static const Arithmetic int8{.name = "int8",
                                .elements = kPerWord,
-
                                .terms = kTerms,
-                               .deepest = 1 << 15,  // whose sums cannot overflow
-
-                               .speed = kPerWord == 4 ? 3.7 : 1.4,
+                               .speed = speed,
                                .vector_cycles = 4,
                                .row_cycles = 30,
-                               .multiply = MultiplyWith<Kernel<Product>>,
+                               .multiply = kMultiply,
                                .recode_rows = RecodeRows<kPerWord>,
                                .recode_columns = RecodeColumns<kPerWord>};
   return &int8;
@@ -169,8 +247,16 @@ const Arithmetic* With() {
 
 }  // namespace
 
+Extremes ExtremesOf(Source values, int64_t count) {
+  return WithPointer(values, [=](auto* x) HWY_ATTR { return FindExtremes(x, count); });
+}
+
 const Arithmetic* Int8() {
-#if HWY_ARCH_ARM_A64
+#if HWY_TARGET == HWY_AVX2
+  if (HasAvxVnni()) return With<AvxVnniProduct>();
+#elif HWY_TARGET == HWY_AVX3_SPR
+  if (HasAmx()) return With<Product, MultiplyInAmx>(9);
+#elif HWY_ARCH_ARM_A64
   if (HasArmDots()) return With<ArmByteDot>();
 #endif
   return With<Product>();
@@ -183,7 +269,9 @@ HWY_AFTER_NAMESPACE();
 namespace cpuopt::simd {
 
 HWY_EXPORT(Int8);
+HWY_EXPORT(ExtremesOf);
 
+Extremes ExtremesOf(Source values, int64_t count) { return HWY_DYNAMIC_DISPATCH(ExtremesOf)(values, count); }
 const Arithmetic& Int8() { return *HWY_DYNAMIC_DISPATCH(Int8)(); }
 
 }  // namespace cpuopt::simd

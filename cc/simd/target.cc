@@ -1,6 +1,8 @@
 #include "cc/simd/target.h"
 
 #include <sys/auxv.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <string>
 
@@ -29,7 +31,10 @@ HWY_EXPORT(FloatLanes);
 
 const char* TargetName() {
   static const auto& name =
-      *new std::string(HWY_DYNAMIC_DISPATCH(TargetName)() + std::string(HasArmDots() ? "+BF16+I8MM" : ""));
+      *new std::string(HWY_DYNAMIC_DISPATCH(TargetName)() + std::string(HasArmDots()   ? "+BF16+I8MM"
+                                                                        : HasAmx()     ? "+AMX"
+                                                                        : HasAvxVnni() ? "+VNNI"
+                                                                                       : ""));
   return name.c_str();
 }
 
@@ -40,6 +45,28 @@ bool HasArmDots() {
   auto has = [](unsigned long features) { return (getauxval(AT_HWCAP2) & features) == features; };
   return has(HWCAP2_BF16 | HWCAP2_I8MM) &&
          (!(getauxval(AT_HWCAP) & HWCAP_SVE) || has(HWCAP2_SVEBF16 | HWCAP2_SVEI8MM));
+#else
+  return false;
+#endif
+}
+
+bool HasAvxVnni() {
+#if HWY_ARCH_X86
+  static const bool has = __builtin_cpu_supports("avxvnni") && GetSettings().max_isa >= Isa::kAvx2Vnni &&
+                          HWY_DYNAMIC_DISPATCH(FloatLanes)() == 8;
+  return has;
+#else
+  return false;
+#endif
+}
+
+bool HasAmx() {
+#if HWY_ARCH_X86
+  constexpr int kRequestPermission = 0x1023, kTileData = 18;  // which older headers lack
+  static const bool has = __builtin_cpu_supports("amx-int8") && __builtin_cpu_supports("amx-bf16") &&
+                          GetSettings().max_isa >= Isa::kAmx &&
+                          syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+  return has;
 #else
   return false;
 #endif

@@ -16,17 +16,6 @@ namespace cpuopt::simd::HWY_NAMESPACE {
 
 constexpr size_t kRegisters = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 16 : 32;
 
-// Rounded to even and saturated. A NaN becomes the lowest value.
-template <class Byte, HWY_IF_T_SIZE(Byte, 1)>
-HWY_INLINE void Store(Vec value, Byte* to, int64_t count) {
-  const hn::Rebind<Byte, Floats> bytes;
-  const Vec lowest = Splat(hwy::LimitsMin<Byte>());
-  const Vec within =
-      AtMost(hn::IfThenElse(hn::Gt(value, lowest), value, lowest), Splat(hwy::LimitsMax<Byte>()));
-  const auto narrow = hn::DemoteTo(bytes, hn::NearestInt(within));
-  count >= Lanes() ? hn::StoreU(narrow, bytes, to) : hn::StoreN(narrow, bytes, to, count);
-}
-
 template <size_t kVectors>
 struct TileLayout {
   const int64_t* rows;  // offsets
@@ -42,27 +31,27 @@ struct TileLayout {
   }
 };
 
-template <size_t kVectors, class Out, size_t... I, class... V>
-HWY_INLINE void FinishInRegisters(const Epilogue& e, const TileLayout<kVectors> tile, Out* out,
+template <size_t kVectors, size_t... I, class... V>
+HWY_INLINE void FinishInRegisters(const Epilogue& e, const TileLayout<kVectors> tile, float* out,
                                   std::index_sequence<I...>, V... x) {
   if (e.bias) ((x = hn::Add(x, tile.PerColumn(e.bias, I))), ...);
   if (e.scale) ((x = hn::MulAdd(x, tile.PerColumn(e.scale, I), tile.PerColumn(e.shift, I))), ...);
   if (e.residual && e.masks) {
-    ((x = ReluGradient(x, tile.PerElement(e.residual, I))), ...);
+    ((x = ReluGradient(x, tile.PerElement(e.residual.floats(), I))), ...);
   } else if (e.residual) {
-    ((x = hn::Add(x, tile.PerElement(e.residual, I))), ...);
+    ((x = hn::Add(x, tile.PerElement(e.residual.floats(), I))), ...);
   }
   const Activation::Kind kind = e.activation.kind;
   if (kind == Activation::kRelu || kind == Activation::kRelu6) ((x = AtLeast(x, Splat(0))), ...);
   if (kind == Activation::kRelu6) ((x = AtMost(x, Splat(6))), ...);
   // Highway's stores may alias anything, so the addresses are read first.
-  Out* const rows[] = {out + tile.rows[I / kVectors]...};
+  float* const rows[] = {out + tile.rows[I / kVectors]...};
   (Store(x, rows[I] + tile.Column(I), tile.Count(I)), ...);
 }
 
 // Applies the epilogue, but for what FinishRows does, and stores the tile.
-template <size_t kVectors, class Out, size_t... I, class... V>
-HWY_INLINE void FinishTile(const Epilogue& e, const TileLayout<kVectors> tile, Out* out,
+template <size_t kVectors, size_t... I, class... V>
+HWY_INLINE void FinishTile(const Epilogue& e, const TileLayout<kVectors> tile, float* out,
                            std::index_sequence<I...> indices, V... x) {
   // Written twice so that whole tiles get code without masks or branches.
   if (HWY_LIKELY(tile.last_lanes >= Lanes())) {

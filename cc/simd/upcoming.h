@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cc/base/data_type.h"
 #include "cc/base/dims.h"
 
 namespace cpuopt::simd {
@@ -10,15 +11,18 @@ namespace cpuopt::simd {
 class Upcoming {
  public:
   Upcoming() = default;
-  Upcoming(const float* data, int64_t rows, int64_t row_step, int64_t floats)
-      : row_(data), row_step_(row_step), row_lines_(CeilDiv(floats, kLine)), lines_(rows * row_lines_) {}
+  Upcoming(Source data, int64_t rows, int64_t row_step, int64_t columns)
+      : row_(data.as<char>()),
+        row_step_(row_step * data.element_bytes()),
+        row_lines_(CeilDiv(columns * data.element_bytes(), kLine)),
+        lines_(rows * row_lines_) {}
 
   int64_t lines() const { return lines_; }
 
   int64_t rows() const { return lines_ ? CeilDiv(lines_, row_lines_) : 0; }
   int64_t row_lines() const { return row_lines_; }
-  int64_t row_bytes() const { return row_step_ * sizeof(float); }
-  const char* InFirstRow(int64_t line) const { return reinterpret_cast<const char*>(row_ + line * kLine); }
+  int64_t row_bytes() const { return row_step_; }
+  const char* InFirstRow(int64_t line) const { return row_ + line * kLine; }
 
   // One of `parts` equal shares.
   Upcoming Part(int64_t parts, int64_t part) const {
@@ -38,8 +42,8 @@ class Upcoming {
   }
 
  private:
-  static constexpr int64_t kLine = 16;  // floats
-  const float* row_ = nullptr;
+  static constexpr int64_t kLine = 64;
+  const char* row_ = nullptr;
   int64_t row_step_ = 0, row_lines_ = 0, lines_ = 0, line_ = 0;
 };
 

@@ -7,6 +7,7 @@
 #endif
 
 #include <cstdint>
+#include "cc/base/data_type.h"
 #include "hwy/highway.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -30,8 +31,30 @@ HWY_INLINE Vec Load(const float* from, int64_t count) {
 HWY_INLINE void Store(Vec value, float* to, int64_t count) {
   HWY_LIKELY(count >= Lanes()) ? Store(value, to) : hn::StoreN(value, Floats(), to, count);
 }
+
+using Bf16 = hwy::bfloat16_t;
+using NarrowFloats = hn::Rebind<Bf16, Floats>;
+
+HWY_INLINE Vec Load(const Bf16* from) { return hn::PromoteTo(Floats(), hn::LoadU(NarrowFloats(), from)); }
+HWY_INLINE Vec Load(const Bf16* from, int64_t count) {
+  return HWY_LIKELY(count >= Lanes()) ? Load(from)
+                                      : hn::PromoteTo(Floats(), hn::LoadN(NarrowFloats(), from, count));
+}
+HWY_INLINE void Store(Vec value, Bf16* to, int64_t count) {
+  const auto rounded = hn::DemoteTo(NarrowFloats(), value);
+  HWY_LIKELY(count >= Lanes()) ? hn::StoreU(rounded, NarrowFloats(), to)
+                               : hn::StoreN(rounded, NarrowFloats(), to, count);
+}
+
+// Calls `body` with a pointer to float or to Bf16.
+template <class Void, class Body>
+HWY_INLINE auto WithPointer(Elements<Void> elements, Body body) {
+  return elements.narrow() ? body(elements.template as<Bf16>()) : body(elements.floats());
+}
+
 // From an array of `length`, past whose end all is zero.
-HWY_INLINE Vec LoadAt(const float* array, int64_t index, int64_t length) {
+template <class T>
+HWY_INLINE Vec LoadAt(const T* array, int64_t index, int64_t length) {
   return index < length ? Load(array + index, length - index) : Splat(0);
 }
 
@@ -43,6 +66,15 @@ HWY_INLINE Vec AtMost(Vec x, Vec bound) { return hn::Min(bound, x); }
 HWY_INLINE Vec AtLeast(Vec x, Vec bound) { return hn::IfThenElse(hn::Lt(x, bound), bound, x); }
 HWY_INLINE Vec AtMost(Vec x, Vec bound) { return hn::IfThenElse(hn::Gt(x, bound), bound, x); }
 #endif
+
+// Rounded to even and saturated. A NaN gives the lowest, or on Arm zero.
+HWY_INLINE IntVec NearestUpTo(Vec x, Vec highest) {
+#if HWY_ARCH_X86
+  return hn::NearestIntInRange(Ints(), AtMost(x, highest));
+#else
+  return hn::NearestInt(AtMost(x, highest));
+#endif
+}
 
 HWY_INLINE Vec Larger(Vec a, Vec b) { return hn::IfThenElse(hn::IsNaN(b), b, AtLeast(a, b)); }
 HWY_INLINE Vec Smaller(Vec a, Vec b) { return hn::IfThenElse(hn::IsNaN(b), b, AtMost(a, b)); }

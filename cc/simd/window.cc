@@ -192,19 +192,30 @@ HWY_INLINE void ForEachWindow(const WindowRow& row, Body body) {
 
 using Taps = const float* const*;
 
-void MaxPool(const WindowRow& row, float* out) {
+template <class In, class Out>
+void MaxPool(const WindowRow& row, const In*, Out* out) {
   ForEachWindow(row, [out](Taps taps, int64_t count, int64_t at, int64_t c, int64_t lanes) HWY_ATTR {
-    Vec largest = count ? Load(taps[0] + c, lanes) : Splat(std::numeric_limits<float>::lowest());
-    for (int64_t t = 1; t < count; ++t) largest = Larger(largest, Load(taps[t] + c, lanes));
+    auto tap = [=](int64_t t) HWY_ATTR { return Load(reinterpret_cast<const In*>(taps[t]) + c, lanes); };
+    Vec largest = count ? tap(0) : Splat(std::numeric_limits<float>::lowest());
+    for (int64_t t = 1; t < count; ++t) largest = Larger(largest, tap(t));
     Store(largest, out + at, lanes);
   });
 }
 
-void AveragePool(const WindowRow& row, float* out) {
+template <class In, class Out>
+void AveragePool(const WindowRow& row, const In*, Out* out) {
   ForEachWindow(row, [out](Taps taps, int64_t count, int64_t at, int64_t c, int64_t lanes) HWY_ATTR {
     Vec sum = Splat(0);
-    for (int64_t t = 0; t < count; ++t) sum = hn::Add(sum, Load(taps[t] + c, lanes));
+    for (int64_t t = 0; t < count; ++t)
+      sum = hn::Add(sum, Load(reinterpret_cast<const In*>(taps[t]) + c, lanes));
     Store(hn::Div(sum, Splat(count)), out + at, lanes);
+  });
+}
+
+void Pool(const WindowRow& row, bool maximum, DataType type, Target out) {
+  WithPointer(Source(nullptr, type), [&](auto* typed) HWY_ATTR {
+    WithPointer(out,
+                [&](auto* to) HWY_ATTR { maximum ? MaxPool(row, typed, to) : AveragePool(row, typed, to); });
   });
 }
 
@@ -252,8 +263,7 @@ namespace cpuopt::simd {
 HWY_EXPORT(Depthwise);
 HWY_EXPORT(NarrowGroups);
 HWY_EXPORT(DepthwiseFilterGradient);
-HWY_EXPORT(MaxPool);
-HWY_EXPORT(AveragePool);
+HWY_EXPORT(Pool);
 HWY_EXPORT(AveragePoolGradient);
 HWY_EXPORT(MaxPoolGradient);
 
@@ -268,8 +278,9 @@ void NarrowGroups(const WindowRow& row, int64_t group, const float* filter, cons
 void DepthwiseFilterGradient(const WindowRow& row, const float* gradient, float* filter) {
   HWY_DYNAMIC_DISPATCH(DepthwiseFilterGradient)(row, gradient, filter);
 }
-void MaxPool(const WindowRow& row, float* out) { HWY_DYNAMIC_DISPATCH(MaxPool)(row, out); }
-void AveragePool(const WindowRow& row, float* out) { HWY_DYNAMIC_DISPATCH(AveragePool)(row, out); }
+void Pool(const WindowRow& row, bool maximum, DataType type, Target out) {
+  HWY_DYNAMIC_DISPATCH(Pool)(row, maximum, type, out);
+}
 void AveragePoolGradient(const WindowRow& row, const float* gradient) {
   HWY_DYNAMIC_DISPATCH(AveragePoolGradient)(row, gradient);
 }

@@ -28,8 +28,8 @@ void NarrowGroups(const WindowRow& row, int64_t group, const float* filter, cons
 // Adds each tap's products with the row of `gradient` to `filter`.
 void DepthwiseFilterGradient(const WindowRow& row, const float* gradient, float* filter);
 
-void MaxPool(const WindowRow& row, float* out);
-void AveragePool(const WindowRow& row, float* out);
+// The pixels hold elements of `type`. That and the output's are float32 or bfloat16.
+void Pool(const WindowRow& row, bool maximum, DataType type, Target out);
 
 // These add to the input's gradient, whose pixels `row` names.
 void AveragePoolGradient(const WindowRow& row, const float* gradient);

@@ -168,6 +168,16 @@ HWY_INLINE void ToPoints(WinogradTile tile, int planes, In in, int64_t count, fl
 }
 
 template <template <int, int> class Transform>
+HWY_INLINE void PixelsToPoints(WinogradTile tile, int planes, const void* const* pixels, DataType type,
+                               int64_t count, float* points, int64_t step) {
+  WithPointer(Source(nullptr, type), [=](auto typed) HWY_ATTR {
+    auto in = [=](int i, int64_t c, int64_t lanes)
+                  HWY_ATTR { return Load(static_cast<decltype(typed)>(pixels[i]) + c, lanes); };
+    ToPoints<Transform>(tile, planes, in, count, points, step);
+  });
+}
+
+template <template <int, int> class Transform>
 HWY_INLINE bool FromPoints(WinogradTile tile, int planes, float* points, int64_t step, int64_t count,
                            float* out, int64_t out_step) {
   TransformDepth<Transform>(tile.depth, tile.plane.points() * tile.plane.points(), points, step, count);
@@ -189,10 +199,9 @@ HWY_INLINE bool FromPoints(WinogradTile tile, int planes, float* points, int64_t
   return finite;
 }
 
-void WinogradInput(WinogradTile tile, const float* const* pixels, int64_t count, float* points,
+void WinogradInput(WinogradTile tile, const void* const* pixels, DataType type, int64_t count, float* points,
                    int64_t step) {
-  auto in = [=](int i, int64_t c, int64_t lanes) HWY_ATTR { return Load(pixels[i] + c, lanes); };
-  ToPoints<InputTransform>(tile, tile.depth.points(), in, count, points, step);
+  PixelsToPoints<InputTransform>(tile, tile.depth.points(), pixels, type, count, points, step);
 }
 
 void WinogradFilter(WinogradTile tile, const float* taps, int64_t tap_step, int64_t count, float* points,
@@ -206,10 +215,9 @@ bool WinogradOutput(WinogradTile tile, float* points, int64_t step, int64_t coun
   return FromPoints<OutputTransform>(tile, tile.depth.outputs, points, step, count, outputs, output_step);
 }
 
-void WinogradOutputGradient(WinogradTile tile, const float* const* pixels, int64_t count, float* points,
-                            int64_t step) {
-  auto in = [=](int i, int64_t c, int64_t lanes) HWY_ATTR { return Load(pixels[i] + c, lanes); };
-  ToPoints<OutputGradientTransform>(tile, tile.depth.outputs, in, count, points, step);
+void WinogradOutputGradient(WinogradTile tile, const void* const* pixels, DataType type, int64_t count,
+                            float* points, int64_t step) {
+  PixelsToPoints<OutputGradientTransform>(tile, tile.depth.outputs, pixels, type, count, points, step);
 }
 
 bool WinogradFilterGradient(WinogradTile tile, float* points, int64_t step, int64_t count, float* taps,
@@ -229,9 +237,9 @@ HWY_EXPORT(WinogradOutput);
 HWY_EXPORT(WinogradOutputGradient);
 HWY_EXPORT(WinogradFilterGradient);
 
-void WinogradOutputGradient(WinogradTile tile, const float* const* pixels, int64_t count, float* points,
-                            int64_t step) {
-  HWY_DYNAMIC_DISPATCH(WinogradOutputGradient)(tile, pixels, count, points, step);
+void WinogradOutputGradient(WinogradTile tile, const void* const* pixels, DataType type, int64_t count,
+                            float* points, int64_t step) {
+  HWY_DYNAMIC_DISPATCH(WinogradOutputGradient)(tile, pixels, type, count, points, step);
 }
 
 bool WinogradFilterGradient(WinogradTile tile, float* points, int64_t step, int64_t count, float* taps,
@@ -239,9 +247,9 @@ bool WinogradFilterGradient(WinogradTile tile, float* points, int64_t step, int6
   return HWY_DYNAMIC_DISPATCH(WinogradFilterGradient)(tile, points, step, count, taps, tap_step);
 }
 
-void WinogradInput(WinogradTile tile, const float* const* pixels, int64_t count, float* points,
+void WinogradInput(WinogradTile tile, const void* const* pixels, DataType type, int64_t count, float* points,
                    int64_t step) {
-  HWY_DYNAMIC_DISPATCH(WinogradInput)(tile, pixels, count, points, step);
+  HWY_DYNAMIC_DISPATCH(WinogradInput)(tile, pixels, type, count, points, step);
 }
 
 void WinogradFilter(WinogradTile tile, const float* taps, int64_t tap_step, int64_t count, float* points,

@@ -18,10 +18,8 @@ def elementwise(program, results=(1,), **attrs):
     )
 
 
-def chain(stage, inputs=0, shapes=1):
-    return raw.CpuoptChain(
-        inputs=[IMAGE], results=1, shapes=[None] * shapes, stages=[stage], stage_inputs=[inputs]
-    )
+def chain(stage, shapes=1):
+    return raw.CpuoptChain(inputs=[IMAGE], Tout=[tf.float32], shapes=[None] * shapes, steps=[stage])
 
 
 @pytest.mark.parametrize(
@@ -43,7 +41,7 @@ def chain(stage, inputs=0, shapes=1):
         ("must be positive", lambda: ops.fused_conv2d(IMAGE, FILTER, strides=0)),
         ("for the batch", lambda: ops.fused_conv2d(IMAGE, FILTER, strides=[2, 1, 1, 1])),
         ("negative", lambda: ops.fused_conv2d(IMAGE, normal(9, 9, 4, 2))),
-        ("must not be empty", lambda: ops.fused_conv2d(IMAGE, normal(0, 3, 4, 2))),
+        ("must not have zero elements", lambda: ops.fused_conv2d(IMAGE, normal(0, 3, 4, 2))),
         (
             "explicit_paddings",
             lambda: ops.fused_conv2d(IMAGE, FILTER, padding=[(0, 0), (-1, 0), (0, 0), (0, 0)]),
@@ -92,9 +90,14 @@ def chain(stage, inputs=0, shapes=1):
         ("wrong type", lambda: elementwise(["int32 0"])),
         ("Bad axes", lambda: elementwise(["Neg 0"], reductions=["Sum 1"])),
         ("text form", lambda: chain("{")),
-        ("cannot be a stage", lambda: chain('op: "CpuoptEinsum"')),
-        ("Missing attribute", lambda: chain('op: "CpuoptPool"')),
-        ("more inputs", lambda: chain('op: "CpuoptPool"', 3)),
+        ("cannot be a stage", lambda: chain('op: "CpuoptSoftmax" input: "0"')),
+        ("not valid.*ksize", lambda: chain('op: "CpuoptPool" input: "0"')),
+        (
+            "no input 3",
+            lambda: chain(
+                'op: "CpuoptEpilogue" input: ["0", "3"] attr {key: "Targs" value {list {type: DT_FLOAT}}}'
+            ),
+        ),
     ],
 )
 def test_the_error_names_the_cause(cause, call):

@@ -318,7 +318,8 @@ def _rewritten(recipe, reference):
     if recipe.runner == "session":
         config = tf.compat.v1.ConfigProto()
         rewriter = config.graph_options.rewrite_options
-        rewriter.memory_optimization = rewriter.NO_MEM_OPT  # it aborts on some depthwise convolutions
+        # These two of TensorFlow's own passes abort on some depthwise convolutions.
+        rewriter.memory_optimization, rewriter.disable_tfg_optimizer = rewriter.NO_MEM_OPT, True
         with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
             fed = tf.compat.v1.placeholder(tf.float32, shape), tf.compat.v1.placeholder(tf.int32, [])
             graph = Graph(recipe, reference)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
 import tensorflow as tf
 from tensorflow.core.framework import attr_value_pb2, op_def_pb2
 from tensorflow.python.framework import op_def_registry
 
+_Item = TypeVar("_Item")
 _FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b", "type": "type"}
 
 
@@ -21,6 +23,17 @@ def defaults(op: str) -> dict[str, Any]:
     definition = op_definition(op)
     assert definition is not None, f"{op} is not registered"
     return {a.name: decode(a.default_value) for a in definition.attr if a.HasField("default_value")}
+
+
+def by_argument(
+    arguments: Sequence[op_def_pb2.OpDef.ArgDef], attrs: dict[str, Any], tensors: Sequence[_Item]
+) -> Iterator[tuple[op_def_pb2.OpDef.ArgDef, Sequence[_Item]]]:
+    """Deals a node's inputs or outputs out to its op's arguments, of which only the last has mixed types."""
+    start = 0
+    for argument in arguments:
+        count = attrs[argument.number_attr] if argument.number_attr else 1
+        yield argument, tensors[start : None if argument.type_list_attr else start + count]
+        start += count
 
 
 def _text(value: Any) -> Any:

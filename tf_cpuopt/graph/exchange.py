@@ -6,7 +6,7 @@ from tensorflow.core.framework import graph_pb2
 
 from tf_cpuopt.graph import attributes
 from tf_cpuopt.graph.contents import content_of
-from tf_cpuopt.graph.ir import CONTROL_FLOW, Graph, Node, Value
+from tf_cpuopt.graph.ir import BFLOAT16, CONTROL_FLOW, Graph, Node, Value
 from tf_cpuopt.graph.shapes import ShapeReader
 
 
@@ -25,6 +25,8 @@ def read(snapshot: graph_pb2.GraphDef) -> Graph:
             else:
                 name, _, index = edge.rpartition(":")
                 node.inputs.append(nodes[name].outputs[int(index)])
+        # Ours get bfloat16 tensors last of all, and no rule expects them.
+        node.foreign |= node.is_ours and any(v.dtype == BFLOAT16 for v in (*node.inputs, *node.outputs))
         graph.add(node)
         shapes.read(node, source.attr["_shapes"].list.shape)
         if node.outputs:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from tf_cpuopt.graph.sizes import Shape
 
 FLOAT, INT32, INT64, BOOL = types_pb2.DT_FLOAT, types_pb2.DT_INT32, types_pb2.DT_INT64, types_pb2.DT_BOOL
 BFLOAT16, HALF = types_pb2.DT_BFLOAT16, types_pb2.DT_HALF
+FLOATS = FLOAT, BFLOAT16  # the types of our ops' activations
 
 _FLOW = ("Switch", "Merge", "Enter", "Exit", "NextIteration")
 CONTROL_FLOW = frozenset({*_FLOW, *(f"Ref{op}" for op in _FLOW), "_SwitchN", "LoopCond", "ControlTrigger"})
@@ -89,6 +90,20 @@ class Node:
     def is_pure(self) -> bool:
         """Whether it need not run when nothing reads it."""
         return not self.foreign and (self.is_constant or (bool(self.outputs) and _is_pure(self.op)))
+
+    def typed_together(self) -> Iterator[tuple[str, bool, Sequence[Value]]]:
+        """For each argument whose type is an attribute: that one's name, whether it is a list, the values."""
+        definition = attributes.op_definition(self.op)
+        assert definition is not None
+        for arguments, values in (definition.input_arg, self.inputs), (definition.output_arg, self.outputs):
+            for argument, group in attributes.by_argument(arguments, self.attrs, values):
+                if name := argument.type_attr or argument.type_list_attr:
+                    yield name, bool(argument.type_list_attr), group
+
+    def take_types(self) -> None:
+        """Sets the attributes that name the types of its inputs and outputs."""
+        for name, is_list, values in self.typed_together():
+            self.attrs[name] = tuple(value.dtype for value in values) if is_list else values[0].dtype
 
     def predecessors(self) -> list[Node]:
         return [*(value.node for value in self.inputs), *self.controls]

@@ -66,7 +66,7 @@ def _through(formula: Callable[..., Any], op: Any, *upstream: Tensor) -> list[Te
     attrs = _attrs(op)
     inputs = [tf.identity(x) for x in op.inputs]  # one tensor may be several of the inputs
     real = [x for x in inputs if x.dtype.is_floating]
-    core = len(inputs) - (attrs["num_args"] if "fused_ops" in attrs else 0)
+    core = len(inputs) - (len(attrs["Targs"]) if "fused_ops" in attrs else 0)
     with tf.GradientTape() as tape:
         tape.watch(real)
         outputs = tf.nest.flatten(_finish(formula(attrs, *inputs[:core]), attrs, iter(inputs[core:])))

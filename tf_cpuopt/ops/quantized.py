@@ -9,8 +9,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from tf_cpuopt.graph import attributes
 from tf_cpuopt.ops.call import Tensor, call, epilogue, floats
 from tf_cpuopt.ops.images import Layout, Padding, PerAxis, avg_pool, max_pool
+from tf_cpuopt.ops.tensors import elementwise
 from tf_cpuopt.rules.program import Program
 
 
@@ -20,14 +22,9 @@ def _integers(value: Tensor) -> Tensor:
     return tf.bitcast(tensor, plain) if plain else tensor
 
 
-def _elementwise(inputs: list[Tensor], program: list[str], dtype: tf.DType) -> Tensor:
-    results = [len(inputs) + len(program) - 1]
-    return call("CpuoptElementwise", inputs, Tout=[dtype], program=program, results=results)[0]
-
-
 def _dequantized(value: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
     inputs = [value, floats(zero_point), floats(scale)]
-    return _elementwise(inputs, ["float32 0", "Sub 3 1", "Mul 4 2"], tf.float32)
+    return elementwise(inputs, ["float32 0", "Sub 3 1", "Mul 4 2"], tf.float32)
 
 
 def _fusion(
@@ -80,8 +77,8 @@ def quantized_conv2d(
 def _pool(pool: Callable[..., Tensor], input: Tensor, *window: Any, **arguments: Any) -> Tensor:
     """The result has the input's type, scale and zero point."""
     image = _integers(input)
-    pooled = pool(_elementwise([image], ["float32 0"], tf.float32), *window, **arguments)
-    return _elementwise([pooled], ["Round 0", f"{image.dtype.name} 1"], image.dtype)
+    pooled = pool(elementwise([image], ["float32 0"], tf.float32), *window, **arguments)
+    return elementwise([pooled], ["Round 0", f"{image.dtype.name} 1"], image.dtype)
 
 
 quantized_max_pool = functools.partial(_pool, max_pool)
@@ -116,12 +113,12 @@ def quantized_add(
     )
     total = functools.reduce(functools.partial(line, "Add"), values)
     for name in epilogue(activation=activation)[1]["fused_ops"]:
-        total = line(f"{name}:0.2", total)
+        total = line(f"{name}:{attributes.defaults('CpuoptEpilogue')['leakyrelu_alpha']!r}", total)
     line(
         dtype.name,
         with_number("Add", line("Round", with_number("Div", total, output_scale)), output_zero_point),
     )
-    return _elementwise(inputs, program.lines, dtype)
+    return elementwise(inputs, program.lines, dtype)
 
 
 def quantized_concat(

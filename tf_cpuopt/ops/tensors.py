@@ -10,6 +10,12 @@ import tensorflow as tf
 from tf_cpuopt.ops.call import Tensor, call, floats
 
 
+def elementwise(inputs: list[Tensor], program: list[str], dtype: tf.DType) -> Tensor:
+    """The program's last value."""
+    results = [len(inputs) + len(program) - 1]
+    return call("CpuoptElementwise", inputs, Tout=[dtype], program=program, results=results)[0]
+
+
 def _binary(operation: str, compares: bool, x: Tensor, y: Tensor) -> Tensor:
     """With broadcasting, on float32, float64, int32 and int64."""
     dtype = next((tf.as_dtype(value.dtype) for value in (x, y) if hasattr(value, "dtype")), None)
@@ -18,7 +24,7 @@ def _binary(operation: str, compares: bool, x: Tensor, y: Tensor) -> Tensor:
     program, result = [f"{operation} 0 1"], tf.bool if compares else x.dtype
     if operation == "Div" and x.dtype.is_integer:  # as in tf.divide
         program, result = ["float64 0", "float64 1", "Div 2 3"], tf.float64
-    return call("CpuoptElementwise", [x, y], Tout=[result], program=program, results=[len(program) + 1])[0]
+    return elementwise([x, y], program, result)
 
 
 add, subtract, multiply, divide, maximum, minimum = (

@@ -38,6 +38,8 @@ class Builder:
         node.attrs = {**attributes.defaults(op), **attrs}
         node.inputs = list(inputs)
         node.outputs = [Value(node, index, dtype, shape) for index, (dtype, shape) in enumerate(like)]
+        if node.is_ours:
+            node.take_types()
         if node.outputs and op != "Const":
             node.output.content = content_of(node)
         self.made.append(node)

@@ -19,6 +19,7 @@ from tf_cpuopt.rules import (
     losses,
     matmul,
     measurements,
+    narrow,
     norm,
     pool,
     precision,
@@ -81,6 +82,7 @@ PHASES: list[Sweep | Pass] = [
     updates.updates,
     elementwise.elementwise,
     weights.constant_weights,
+    narrow.narrow,
     chain.chains,
     regions.regions,
 ]

@@ -66,7 +66,6 @@ def attention(b: Builder, scores: Value, chain: tuple[Node, ...], weights: Value
         "CpuoptAttention",
         [query, key, value, *operands],
         b.shape,
-        Targs=tuple(v.dtype for v in operands),
         **attrs,
     )
     if not (steps := b.root.attrs["fused_ops"]):

@@ -99,9 +99,7 @@ def activation_gradient(b: Builder, x: Value, y: Value) -> Value:
     """As a program, which unlike the stock op can take an operand that is only broadcast."""
     require(x.shape is not None and x.shape == y.shape, "its inputs' shapes are not known to be equal")
     line = f"{b.root.op}:{b.root.attrs.get('alpha', 0)!r} 0 1"
-    return b.op(
-        "CpuoptElementwise", [x, y], b.shape, Tin=(FLOAT, FLOAT), Tout=(FLOAT,), program=(line,), results=(2,)
-    )
+    return b.op("CpuoptElementwise", [x, y], b.shape, program=(line,), results=(2,))
 
 
 def _is_affine(y: Value) -> bool:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from tf_cpuopt.graph.ir import FLOAT, Graph, Node
+from tf_cpuopt.graph.ir import FLOATS, Graph, Node
 from tf_cpuopt.rewrite.builder import Builder
-from tf_cpuopt.rules.nested import as_text
+from tf_cpuopt.rules.nested import nested
+from tf_cpuopt.rules.program import outside_inputs
 
 _LONGEST = 8
 _MULTIPLY = ("CpuoptFusedConv", "CpuoptEinsum")
@@ -19,7 +20,7 @@ def _is_stage(node: Node) -> bool:
     weights = node.attrs.get("parts", 1)
     fixed = node.op not in _MULTIPLY or weights in node.attrs["constant_inputs"]
     return (
-        fixed and (node.output.rank or 0) >= 2 and all(v.dtype == FLOAT for v in (*node.inputs, node.output))
+        fixed and (node.output.rank or 0) >= 2 and all(v.dtype in FLOATS for v in (*node.inputs, node.output))
     )
 
 
@@ -40,21 +41,14 @@ def _next_stage(node: Node) -> Node | None:
 
 
 def _join(graph: Graph, stages: list[Node], results: list[Node]) -> None:
-    inputs, constant = stages[0].inputs[:1], []
-    for stage in stages:
-        constant += [len(inputs) + index - 1 for index in stage.attrs["constant_inputs"] if index]
-        inputs += stage.inputs[1:]
+    inputs = outside_inputs(stages)
     b = Builder(graph, results[0])
     chain = b.node(
         "CpuoptChain",
         inputs,
-        [(FLOAT, result.output.shape) for result in results],
-        count=len(inputs),
-        results=len(results),
+        [(result.output.dtype, result.output.shape) for result in results],
         shapes=tuple(result.output.shape for result in results),
-        stages=tuple(map(as_text, stages)),
-        stage_inputs=tuple(len(stage.inputs) - 1 for stage in stages),
-        constant_inputs=tuple(constant),
+        **nested(stages, inputs),
     )
     b.commit({result.output: value for result, value in zip(results, chain.outputs, strict=True)})
     graph.fired["chains"] += 1

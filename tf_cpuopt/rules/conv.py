@@ -30,7 +30,6 @@ def lowered(b: Builder, x: Value, weights: Value, args: Sequence[Value] = (), **
     attrs |= window_of(b.root.attrs) | {
         "depthwise": "Depthwise" in b.root.op,
         "parts": 1,
-        "num_args": len(args),
     }
     layout = b.root.attrs["data_format"]
     return in_channels_last(
@@ -51,7 +50,6 @@ def conv_transpose(b: Builder, shape: Value, weights: Value, x: Value) -> Value:
     attrs = window_of(b.root.attrs) | {
         "depthwise": "Depthwise" in b.root.op,
         "Tshape": shape.dtype,
-        "num_args": 0,
     }
     layout = b.root.attrs["data_format"]
     shape = shape_in_channels_last(b, layout, shape)

@@ -8,9 +8,9 @@ Stored values and sums of one level and shape can therefore share a pass without
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from typing import NamedTuple
 
+from tf_cpuopt.graph.groups import Groups
 from tf_cpuopt.graph.ir import FLOAT, Graph, Node, Value
 from tf_cpuopt.graph.sizes import Shape, is_broadcast_to, static
 from tf_cpuopt.rewrite.builder import Builder
@@ -115,24 +115,15 @@ class _Planner:
 
     def passes(self) -> list[list[Node]]:
         """The stored nodes of each, earlier levels first. They share one if they read or make one tensor."""
-        leader = {node: node for node in self.stored}
-
-        def find(node: Node) -> Node:
-            while leader[node] is not node:
-                leader[node] = node = leader[leader[node]]
-            return node
-
+        groups = Groups(self.stored)
         first: dict[object, Node] = {}
         for node in self.stored:
             cone = self.cones[node]
             shared = [v for v in cone.reads if v.node in self.stored or not _is_small(v.shape)]
             for value in (*shared, *(member.output for member in cone.nodes if member not in self.sums)):
                 other = first.setdefault((value, self.levels[node], self.key(node)), node)
-                leader[find(node)] = find(other)
-        groups = defaultdict(list)
-        for node in self.stored:
-            groups[find(node)].append(node)
-        return sorted(groups.values(), key=lambda group: self.levels[group[0]])
+                groups.join(node, other)
+        return sorted(groups, key=lambda group: self.levels[group[0]])
 
 
 def _emit(graph: Graph, nodes: list[Node], results: list[Node], planner: _Planner) -> None:
@@ -152,8 +143,6 @@ def _emit(graph: Graph, nodes: list[Node], results: list[Node], planner: _Planne
         "CpuoptElementwise",
         inputs,
         [(node.output.dtype, node.output.shape) for node in results],
-        Tin=tuple(value.dtype for value in inputs),
-        Tout=tuple(node.output.dtype for node in results),
         program=tuple(program.lines),
         results=tuple(program.numbers[node.output] for node in results),
         reductions=tuple(_reduction(node) if node in planner.sums else "" for node in results)

@@ -32,17 +32,17 @@ class Step(NamedTuple):
 
 
 def core_inputs(node: Node) -> list[Value]:
-    return node.inputs[: len(node.inputs) - node.attrs["num_args"]]
+    return node.inputs[: len(node.inputs) - len(node.attrs["Targs"])]
 
 
 def args(node: Node) -> list[Value]:
-    return node.inputs[len(node.inputs) - node.attrs["num_args"] :]
+    return node.inputs[len(node.inputs) - len(node.attrs["Targs"]) :]
 
 
 def steps(node: Node) -> list[Step]:
     rest = iter(args(node))
     counts = [OPERAND_COUNTS.get(name, 0) for name in node.attrs["fused_ops"]]
-    require(sum(counts) == node.attrs["num_args"], "fused_ops does not match the arguments")
+    require(sum(counts) == len(node.attrs["Targs"]), "fused_ops does not match the arguments")
     return [
         Step(name, [next(rest) for _ in range(n)])
         for name, n in zip(node.attrs["fused_ops"], counts, strict=True)
@@ -53,9 +53,7 @@ def standalone(
     b: Builder, x: Value, names: Sequence[str], operands: Sequence[Value] = (), **attrs: Any
 ) -> Value:
     """Steps as an op of their own, which the rules here merge into the producer of `x` if they can."""
-    return b.op(
-        "CpuoptEpilogue", [x, *operands], x.shape, fused_ops=tuple(names), num_args=len(operands), **attrs
-    )
+    return b.op("CpuoptEpilogue", [x, *operands], x.shape, fused_ops=tuple(names), **attrs)
 
 
 def parameters(node: Node) -> dict[str, Any]:
@@ -94,9 +92,7 @@ def _extend(b: Builder, y: Value, more: Sequence[Step], **attrs: Any) -> Value:
         taken.append(step)
     operands = [operand for step in taken for operand in step.operands]
     fused_ops = tuple(step.name for step in taken)
-    return b.like(
-        node, [*core_inputs(node), *operands], b.shape, fused_ops=fused_ops, num_args=len(operands), **attrs
-    )
+    return b.like(node, [*core_inputs(node), *operands], b.shape, fused_ops=fused_ops, **attrs)
 
 
 _y = one_of(*FUSED).named("y")

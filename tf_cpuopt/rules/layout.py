@@ -95,7 +95,7 @@ def sink_through_elementwise(b: Builder, x: Value, perm: tuple[int, ...]) -> Val
     return _sunk(b, perm, [_untransposed(b, operand, perm) for operand in b.root.inputs])
 
 
-@rule(op.CpuoptEpilogue(_transposed, num_args=0))
+@rule(op.CpuoptEpilogue(_transposed, Targs=()))
 def sink_through_activation(b: Builder, x: Value, perm: tuple[int, ...]) -> Value:
     return _sunk(b, perm, [x])
 

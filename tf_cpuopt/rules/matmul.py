@@ -28,7 +28,7 @@ def einsum(
     b: Builder, equation: Equation, left: Value, right: Value, args: Sequence[Value] = (), **attrs: Any
 ) -> Value:
     text = str(equation.with_ranks(left.rank, right.rank))
-    return b.op("CpuoptEinsum", [left, right, *args], b.shape, equation=text, num_args=len(args), **attrs)
+    return b.op("CpuoptEinsum", [left, right, *args], b.shape, equation=text, **attrs)
 
 
 @rule(one_of("MatMul", "_MklMatMul")(left, right))

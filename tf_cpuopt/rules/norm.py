@@ -41,13 +41,13 @@ def _layer_norm(b: Builder, x: Value, axes: tuple[int, ...], epsilon: float, cen
     rank = known(x.rank, "the input's rank")
     require(axes and axes == tuple(range(rank - len(axes), rank)), "it does not normalize the last axes")
     attrs: dict[str, Any] = {"axes": len(axes), "variance_epsilon": epsilon, "center": center}
-    return b.op("CpuoptLayerNorm", [x], x.shape, summands=1, num_args=0, **attrs)
+    return b.op("CpuoptLayerNorm", [x], x.shape, summands=1, **attrs)
 
 
 def _group_norm(b: Builder, x: Value, channel_axis: int, groups: int, epsilon: float) -> Value:
     perm = (*(axis for axis in range(known(x.rank)) if axis != channel_axis), channel_axis)
     last = b.transpose(x, perm)
-    y = b.op("CpuoptGroupNorm", [last], last.shape, groups=groups, variance_epsilon=epsilon, num_args=0)
+    y = b.op("CpuoptGroupNorm", [last], last.shape, groups=groups, variance_epsilon=epsilon)
     return b.transpose(y, inverse(perm))
 
 

@@ -1,4 +1,4 @@
-"""Lets the ops that multiply round their operands to bfloat16 or int8. Their tensors stay float32."""
+"""Lets the ops that multiply round their operands to bfloat16 or int8."""
 
 from __future__ import annotations
 
@@ -43,7 +43,9 @@ def _gains_from_int8(node: Node) -> bool:
     *taps, depth, columns = shape
     suits_winograd = len(taps) > 1 and min(taps) >= 3 and max(node.attrs["strides"]) == 1
     winograd_is_faster = suits_winograd and (len(taps) == 3 or min(depth, columns) < _INT8_BEATS_WINOGRAD)
-    return _is_large(depth, columns) and not winograd_is_faster
+    # A chain hands on a fixed range in bytes, so that nothing has to be repaid.
+    comes_in_bytes = _ends_in_relu6(node.inputs[0]) and min(depth, columns) >= _INT8_COLUMNS
+    return (comes_in_bytes or _is_large(depth, columns)) and not winograd_is_faster
 
 
 def _is_large(depth: int, columns: int) -> bool:
@@ -65,9 +67,12 @@ def _trained_range(value: Value) -> tuple[float, ...]:
     return -zero * step, (255 - zero) * step
 
 
+def _ends_in_relu6(value: Value) -> bool:
+    return value.node.is_ours and value.node.attrs.get("fused_ops", ())[-1:] == ("Relu6",)
+
+
 def _known_range(value: Value) -> tuple[float, ...]:
-    ends_in_relu6 = value.node.is_ours and value.node.attrs.get("fused_ops", ())[-1:] == ("Relu6",)
-    return (0.0, 6.0) if ends_in_relu6 else _trained_range(value)
+    return (0.0, 6.0) if _ends_in_relu6(value) else _trained_range(value)
 
 
 def reduced_precision(graph: Graph) -> None:

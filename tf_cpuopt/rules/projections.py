@@ -52,7 +52,6 @@ def projections(graph: Graph) -> None:
             [group[0].inputs[0], *(node.inputs[1] for node in group), *args],
             [(node.output.dtype, node.output.shape) for node in group],
             count=len(group),
-            num_args=len(args),
             precision=group[0].attrs["precision"],
             input_range=group[0].attrs["input_range"],
             equations=tuple(node.attrs["equation"] for node in group),

@@ -7,14 +7,14 @@ edge that a region cannot contain, so the connected nodes of one level can be jo
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Collection
 
 from tf_cpuopt.graph.equation import Equation
-from tf_cpuopt.graph.ir import FLOAT, Graph, Node, Value
+from tf_cpuopt.graph.groups import Groups
+from tf_cpuopt.graph.ir import FLOATS, Graph, Node, Value
 from tf_cpuopt.graph.sizes import is_broadcast_to, static
 from tf_cpuopt.rewrite.builder import Builder
-from tf_cpuopt.rules.nested import as_text
+from tf_cpuopt.rules.nested import nested, numbered
 from tf_cpuopt.rules.program import is_elementwise, outside_inputs
 
 _MULTIPLY = ("CpuoptFusedConv", "CpuoptFusedConvTranspose", "CpuoptConvFilterGrad", "CpuoptEinsum")
@@ -62,17 +62,12 @@ def _groups(graph: Graph) -> list[list[Node]]:
     order = graph.in_order()
     gates = graph.gates(order)
     levels: dict[Node, int] = {}
-    leaders = {node: node for node in order if _is_step(node)}
-
-    def leader(node: Node) -> Node:
-        while leaders[node] is not node:
-            leaders[node] = node = leaders[leaders[node]]
-        return node
+    groups = Groups(filter(_is_step, order))
 
     def stays_inside(value: Value, user: Node) -> bool:
         source = value.node
         together = source.device == user.device and gates.get(source) == gates[user]
-        divides = user in leaders and source in leaders and not _sums_the_batch(value)
+        divides = user in groups and source in groups and not _sums_the_batch(value)
         return together and divides and value not in _shapes(user)
 
     for node in order:
@@ -81,11 +76,8 @@ def _groups(graph: Graph) -> list[list[Node]]:
         levels[node] = max((levels.get(source, 0) + (not inside) for source, inside in edges), default=0)
         for source, inside in edges:
             if inside and levels[source] == levels[node]:
-                leaders[leader(source)] = leader(node)
-    groups = defaultdict(list)
-    for node in leaders:
-        groups[leader(node)].append(node)
-    return sorted(groups.values(), key=lambda group: levels[group[0]])
+                groups.join(source, node)
+    return sorted(groups, key=lambda group: levels[group[0]])
 
 
 def _shapes(node: Node) -> list[Value]:
@@ -98,21 +90,17 @@ def _join(graph: Graph, steps: list[Node]) -> None:
     if any(value in shapes for step in steps for value in step.inputs if value not in _shapes(step)):
         return
     made = [value for step in steps for value in step.outputs]
-    numbers = {value: number for number, value in enumerate(inputs + made)}
+    numbers = numbered(steps, inputs)
     results = [v for v in made if v.node.followers or any(user not in steps for user in v.users)]
-    constant = {step.inputs[index] for step in steps for index in step.attrs["constant_inputs"]}
     b = Builder(graph, steps[-1])
     region = b.node(
         "CpuoptRegion",
         inputs,
         [(value.dtype, value.shape) for value in results],
-        Tin=tuple(value.dtype for value in inputs),
-        Tout=tuple(value.dtype for value in results),
         shapes=tuple(value.shape for value in results),
-        steps=tuple(as_text(step, map(numbers.__getitem__, step.inputs)) for step in steps),
         results=tuple(numbers[value] for value in results),
         shape_inputs=tuple(index for index, value in enumerate(inputs) if value in shapes),
-        constant_inputs=tuple(index for index, value in enumerate(inputs) if value in constant),
+        **nested(steps, inputs),
     )
     b.commit(dict(zip(results, region.outputs, strict=True)), steps)
     graph.fired["regions"] += 1
@@ -131,9 +119,8 @@ def _is_worth_repeating(value: Value, at_hand: Collection[Value]) -> bool:
     node = value.node
     if node.op != "CpuoptElementwise" or not is_elementwise(node) or node.controls:
         return False
-    cheap = len(node.attrs["program"]) <= 3 and all(
-        line.split()[0] in ("Add", "Sub", "Mul", "Relu", "Relu6") for line in node.attrs["program"]
-    )
+    operations = [line.split()[0] for line in node.attrs["program"] if "float" not in line]
+    cheap = len(operations) <= 3 and set(operations) <= {"Add", "Sub", "Mul", "Relu", "Relu6"}
     return cheap and all(v in at_hand or is_broadcast_to(v.shape, value.shape) for v in node.inputs)
 
 
@@ -158,7 +145,7 @@ def regions(graph: Graph) -> None:
     for group in reversed(_groups(graph)):
         for start in range(0, len(group), _LONGEST):
             steps = group[start : start + _LONGEST]
-            large = any(_size(v) >= _SMALLEST for step in steps for v in step.outputs if v.dtype == FLOAT)
+            large = any(_size(v) >= _SMALLEST for step in steps for v in step.outputs if v.dtype in FLOATS)
             if len(steps) > 2 and large and any(map(_is_trained, steps)):
                 # A weight's gradient may be better done whole, and must not then part the others.
                 steps.sort(key=lambda step: _size(step.output) if _is_weight_gradient(step) else 0)

@@ -102,9 +102,7 @@ class _Lowering:
             attrs |= window_of(stock | padding | {"data_format": "NHWC"}) | {"depthwise": self.depthwise}
         columns = self.columns if weights.shape == self.shape else 1
         inputs = [self.bitcast(self.x), weights, zero_point, *args]
-        return self.b.op(
-            op, inputs, (*shape, columns), dtype, Tin=inputs[0].dtype, Tout=dtype, num_args=len(args), **attrs
-        )
+        return self.b.op(op, inputs, (*shape, columns), dtype, **attrs)
 
     def zero_point(self, name: str) -> Value:
         """Rounded as TensorFlow rounds it."""

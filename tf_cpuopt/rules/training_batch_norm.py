@@ -35,8 +35,7 @@ class _Formula:
         return self.b.transpose(value, inverse(self._perm))
 
     def __call__(self, op: str, *operands: Value | float) -> Value:
-        first = operands[0] if isinstance(operands[0], Value) else self.b.constant(operands[0], FLOAT)
-        return apply(self.b, op, first, *operands[1:])
+        return apply(self.b, op, *operands)
 
     def reduced(self, reduction: str, image: Value) -> Value:
         return summed(self.b, image, range(len(self._perm) - 1), False, reduction)

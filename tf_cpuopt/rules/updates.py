@@ -78,7 +78,6 @@ def _join(graph: Graph, step: list[Node]) -> None:
         [*handles, *inputs],
         [],
         count=len(handles),
-        Tin=tuple(value.dtype for value in inputs),
         program=tuple(program.lines),
         results=results,
         assigned=tuple(map(handles.index, state)),

@@ -15,7 +15,7 @@ import tensorflow as tf
 from tensorflow.core.framework import function_pb2
 
 from tf_cpuopt import hook, native
-from tf_cpuopt.graph.ir import CONTROL_FLOW, FLOAT, VIEWS, Graph, Node
+from tf_cpuopt.graph.ir import CONTROL_FLOW, FLOAT, FLOATS, VIEWS, Graph, Node
 from tf_cpuopt.graph.sizes import Shape
 from tf_cpuopt.rules import WORTH_A_LOOK
 from tf_cpuopt.serving import source
@@ -94,7 +94,7 @@ def _planned_algorithm(node: Node) -> str:
 
     def sizes(index: int) -> Shape | None:
         value = node.inputs[index]
-        if "Tshape" in node.attrs and value.dtype != FLOAT:
+        if "Tshape" in node.attrs and value.dtype not in FLOATS:
             return None if value.content is None else tuple(value.content.tolist())
         return value.shape
 

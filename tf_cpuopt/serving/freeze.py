@@ -60,12 +60,13 @@ def rewrite_function(
         arguments[index].attr["_handle_dtypes"].list.CopyFrom(_List(type=[spec.dtype.as_datatype_enum]))
         arguments[index].attr["_handle_shapes"].list.CopyFrom(_List(shape=[spec.shape.as_proto()]))
     graphs: list[Graph] = []
+    remapper = Remapper(PHASES, [*hook.remapper.skipped, *skipped]) if skipped else hook.remapper
 
     def remap(graph: Graph, is_body: bool) -> None:
         if not is_body:
             _freeze(graph, frozen)
         prepare(graph)
-        (Remapper(PHASES, [*hook.remapper.skipped, *skipped]) if skipped else hook.remapper).run(graph)
+        remapper.run(graph)
         graphs.append(graph)
 
     data = library.SerializeToString()

@@ -5,11 +5,12 @@ from __future__ import annotations
 import bisect
 import copy
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import tensorflow as tf
 from tensorflow.core.protobuf import meta_graph_pb2
 
+from tf_cpuopt.rules.precision import ATTRIBUTES
 from tf_cpuopt.serving.freeze import Freezer
 from tf_cpuopt.serving.load import Model, add_call
 from tf_cpuopt.serving.signature import Signature
@@ -27,14 +28,14 @@ def sensitive_layers(
     tolerance: float,
 ) -> list[str]:
     """The most sensitive first. Every layer is made to round, even where this CPU would not gain by it."""
-    unjoined = ("projections", "chains", "regions")  # so that each layer is a node of its own
-    all_reduced, layers = Freezer(graph, session).rewritten(signature.name, precision, skipped=unjoined)
-    keys = trials.keys(signature)
+    freezer, keys = Freezer(graph, session), trials.keys(signature)
+    apart = ("projections", "narrow", "chains", "regions")  # so that each layer is a node of its own
+    all_reduced, layers = freezer.rewritten(signature.name, precision, skipped=apart)
 
-    def keeping(kept: Collection[str]) -> list[str]:
+    def reducing_only(layer: str) -> list[str]:
         library = copy.deepcopy(all_reduced)
         for node in (node for function in library.function for node in function.node_def):
-            if node.name in kept and "precision" in node.attr:
+            if node.name != layer and node.name in layers and "precision" in node.attr:
                 node.attr["precision"].s = b"fp32"
         return add_call(session, graph, signature, library)
 
@@ -44,17 +45,22 @@ def sensitive_layers(
         wanted = [key for key in keys if key[1] < len(inputs)]
         return max(trials.errors(actual, wanted, tolerance).values(), default=0)
 
-    if (at_first := error(keeping(()))) <= tolerance:
+    def errors_keeping(kept: Collection[str]) -> Iterator[float]:
+        for attribute in dict.fromkeys([precision, ATTRIBUTES[precision]]):
+            library, _ = freezer.rewritten(signature.name, attribute, kept)
+            yield error(add_call(session, graph, signature, library))
+
+    if (at_first := max(errors_keeping(()))) <= tolerance:
         return []
     log.info(
         "%s in %s differs by %.1e; trying its %d layers", signature.name, precision, at_first, len(layers)
     )
     # All are added before any runs, since a session goes through its whole graph after each addition.
-    variants = {layer: keeping(set(layers) - {layer}) for layer in layers}
+    variants = {layer: reducing_only(layer) for layer in layers}
     alone = {layer: error(fetches, calls=keys[0][1] + 1) for layer, fetches in variants.items()}
     ranked = sorted(alone, key=lambda layer: -alone[layer])
     count = bisect.bisect_left(
-        range(len(ranked)), True, 1, key=lambda n: error(keeping(ranked[:n])) <= tolerance
+        range(len(ranked)), True, 1, key=lambda n: all(e <= tolerance for e in errors_keeping(ranked[:n]))
     )
     if count >= len(ranked):
         raise ValueError(

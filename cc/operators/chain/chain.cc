@@ -2,7 +2,9 @@
 
 #include <cmath>
 
+#include "absl/algorithm/container.h"
 #include "cc/operators/chain/segment.h"
+#include "cc/operators/contraction.h"
 #include "cc/operators/cost.h"
 
 namespace cpuopt {
@@ -10,21 +12,43 @@ namespace {
 
 using Stages = std::shared_ptr<const std::vector<Stage>>;
 
-Stages StagesOf(const Problem& problem) {
-  const std::vector<Attributes>& all = problem.attributes.Nested("stages");
-  const Dims& counts = problem.attributes.Ints("stage_inputs");
-  const int64_t results = problem.attributes.Int("results");
-  Require(all.size() == counts.size() && results <= std::min<int64_t>(2, all.size()),
-          "Each stage needs its count of inputs, and each result a stage");
+// Those of a stage that rounds its input to fixed levels, which its producer then may as well store.
+std::optional<simd::Quantization> InputLevels(const Attributes& stage, const Problem& chain) {
+  if (stage.String("op") != "CpuoptFusedConv" || stage.Int("parts") > 1 || !stage.Ints("repeats").empty())
+    return {};
+  const Precision precision = Precision::Of(stage);
+  const size_t filter = stage.Ints("inputs")[1];
+  if (precision.kind != Precision::kInt8 || !precision.quantization.step || filter >= chain.inputs.size())
+    return {};
+  const Operand& weights = chain.inputs[filter];
+  if (weights.rank() < 3 || !weights.size() || weights.size() / weights.shape.back() > simd::kDeepestInt8)
+    return {};
+  return precision.quantization;
+}
+
+Stages StagesOf(const Problem& problem, bool with_bytes) {
+  const std::vector<Attributes>& all = problem.attributes.Nested("steps");
+  const size_t results = problem.attributes.Strings("Tout").size();
+  Require(results <= std::min<size_t>(2, all.size()), "Each result needs a stage");
   auto stages = std::make_shared<std::vector<Stage>>();
   stages->reserve(all.size());
-  for (size_t i = 0, first = 1; i < all.size(); first += counts[i++]) {
-    Require(counts[i] >= 0 && size_t(counts[i]) <= problem.inputs.size() - first,
-            "The stages take more inputs than were given");
-    stages->emplace_back(all[i], i ? stages->back().output() : problem.inputs[0],
-                         absl::MakeSpan(problem.inputs).subspan(first, counts[i]), first, problem.threads);
+  for (size_t i = 0; i < all.size(); ++i) {
+    const Operand& input = i ? stages->back().output() : problem.inputs[0];
+    const auto levels =
+        with_bytes && i + results < all.size() ? InputLevels(all[i + 1], problem) : std::nullopt;
+    stages->emplace_back(all[i], input, problem, levels ? &*levels : nullptr);
+    // A convolution in groups takes no bytes.
+    const Operand& output = stages->back().output();
+    if (output.type == DataType::kUint8 &&
+        (all[i + 1].Int("depthwise") || output.shape.empty() ||
+         problem.inputs[all[i + 1].Ints("inputs")[1]].shape.rbegin()[1] != output.shape.back()))
+      stages->back() = Stage(all[i], input, problem, nullptr);
   }
   return stages;
+}
+
+bool HasBytes(const std::vector<Stage>& stages) {
+  return absl::c_any_of(stages, [](const Stage& stage) { return stage.output().type == DataType::kUint8; });
 }
 
 // The stages in segments: each entry is where one starts, and how it is cut.
@@ -66,18 +90,24 @@ class Chain : public Plan {
       const Segment& segment =
           segments_.emplace_back(absl::MakeSpan(*stages_).subspan(begin, end - begin), cut, partials);
       absl::StrAppend(&algorithm, i ? " > " : "", segment.algorithm());
-      if (i + results >= route.segments.size()) outputs.push_back({segment.output().shape});
+      if (i + results >= route.segments.size())
+        outputs.push_back({segment.output().shape, segment.output().type});
       scratch_bytes = std::max<int64_t>(
           scratch_bytes,
           sizeof(float) * (segment.floats_per_worker() * threads + 2 * segment.output().size()));
       table_bytes +=
           (segment.plans() + end - begin) * 4096 + cut.image_parts * cut.row_parts * (end - begin) * 40;
     }
+    // A residual block may add to its own input, once the first stage has read it.
+    const bool read_before = segments_.size() > 1 || segments_[0].in_whole_images();
+    if (results == 1 && read_before && stages_->size() > 1 && !InPlace(segments_.size() - 1) &&
+        !HasBytes(*stages_) && segments_.back().can_overwrite(0))
+      reusable_inputs = {0};
   }
 
   void Run(const Call& call) const override {
-    const float* in = call.In(0);
-    float* out = nullptr;
+    const void* in = call.inputs[0];
+    void* out = nullptr;
     Scratch<float> input, taken;
     for (size_t i = 0; i < segments_.size(); ++i) {
       const Segment& segment = segments_[i];
@@ -86,12 +116,18 @@ class Chain : public Plan {
         size_t last = i;
         while (InPlace(last + 1)) ++last;
         const int result = int(last + outputs.size()) - int(segments_.size());
-        if (result < 0) output = Scratch<float>(segment.output().size());
-        out = result < 0 ? output.get() : call.Out(result);
+        if (result < 0) output = Scratch<float>(CeilDiv(segment.output().bytes(), sizeof(float)));
+        out = result < 0 ? output.get() : call.outputs[result];
       }
       const Partials partials{taken.get(), i ? segments_[i - 1].partial_pixels() : DimSpan()};
-      segment.Run({call.inputs, {}, call.threads, call.weights, taken.get() ? &partials : nullptr}, in, out,
-                  taking.get());
+      segment.Run({call.inputs,
+                   {},
+                   call.threads,
+                   call.weights,
+                   taken.get() ? &partials : nullptr,
+                   {},
+                   call.not_finite},
+                  in, out, taking.get());
       if (!InPlace(i)) input = std::move(output);
       in = out, taken = std::move(taking);
     }
@@ -107,12 +143,9 @@ class Chain : public Plan {
   std::vector<Segment> segments_;
 };
 
-}  // namespace
-
-Candidates<Plan> PlanChain(const Problem& problem) {
+Candidates<Plan> Routes(const Problem& problem, const Stages& stages) {
   constexpr size_t kLongestSegment = 4;
-  const Stages stages = StagesOf(problem);
-  const int results = problem.attributes.Int("results"), threads = problem.threads;
+  const int results = problem.attributes.Strings("Tout").size(), threads = problem.threads;
   Candidates<Plan> candidates;
   for (const auto& [name, longest] : {std::pair("in_turn", size_t{0}), {"tiled", kLongestSegment}}) {
     const Route route = FindRoute(*stages, longest, results, threads);
@@ -121,6 +154,43 @@ Candidates<Plan> PlanChain(const Problem& problem) {
         {name, route.cycles, [=] { return std::make_unique<Chain>(stages, route, results, threads); }});
   }
   return candidates;
+}
+
+// No byte stands for a NaN or an infinity, so a call that meets one is repeated without bytes.
+class ChainWithBytes : public Plan {
+ public:
+  ChainWithBytes(const Problem& problem, std::unique_ptr<Plan> chain)
+      : attributes_(problem.attributes),
+        problem_{attributes_, problem.inputs, problem.threads},
+        chain_(std::move(chain)) {
+    static_cast<Planned&>(*this) = *chain_;
+    outputs = chain_->outputs;
+  }
+
+  void Run(const Call& call) const override {
+    std::atomic<bool> not_finite = false;
+    chain_->Run({call.inputs, call.outputs, call.threads, call.weights, nullptr, {}, &not_finite});
+    if (not_finite) Choose(Routes(problem_, StagesOf(problem_, false)))->Run(call);
+  }
+
+ private:
+  Attributes attributes_;
+  Problem problem_;
+  std::unique_ptr<Plan> chain_;
+};
+
+}  // namespace
+
+Candidates<Plan> PlanChain(const Problem& problem) {
+  const Stages stages = StagesOf(problem, true);
+  Candidates<Plan> candidates = Routes(problem, stages);
+  for (Candidate<Plan>& candidate : candidates) {
+    if (HasBytes(*stages))
+      candidate.make = [problem, make = candidate.make] {
+        return std::make_unique<ChainWithBytes>(problem, make());
+      };
+  }
+  return TakingAnyTypes(problem, std::move(candidates));
 }
 
 }  // namespace cpuopt

@@ -24,14 +24,18 @@ class Segment {
   std::string algorithm() const;
   bool can_run_in_place() const {
     const std::vector<int>& reusable = stages_[0].whole().reusable_inputs;
-    return steps_.empty() && std::count(reusable.begin(), reusable.end(), 0);
+    return steps_.empty() && output().type == stages_[0].input().type &&
+           std::count(reusable.begin(), reusable.end(), 0);
   }
+  // Whether it may write over the input of the chain that its last stage adds.
+  bool can_overwrite(int64_t input) const;
+  bool in_whole_images() const { return cut_.row_parts == 1; }
   int64_t floats_per_worker() const { return 2 * between_; }
   int64_t plans() const { return plans_.size(); }
   int64_t partial_floats() const;
   DimSpan partial_pixels() const { return partial_pixels_; }
 
-  void Run(const Call& call, const float* in, float* out, float* partials) const;
+  void Run(const Call& call, const void* in, void* out, float* partials) const;
 
  private:
   struct Step {

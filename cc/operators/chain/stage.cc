@@ -1,30 +1,44 @@
 #include "cc/operators/chain/stage.h"
 
+#include "cc/operators/contraction.h"
 #include "cc/operators/equation.h"
 
 namespace cpuopt {
 
-Stage::Stage(const Attributes& attributes, const Operand& input, absl::Span<const Operand> sides,
-             int first_side, int threads)
-    : attributes_(attributes), inputs_{{input.shape}}, first_side_(first_side) {
-  inputs_.insert(inputs_.end(), sides.begin(), sides.end());
-  // The stage's attributes have not been checked against an op's definition.
+Stage::Stage(const Attributes& attributes, const Operand& input, const Problem& chain,
+             const simd::Quantization* levels)
+    : attributes_(attributes), inputs_{{input.shape, input.type}}, sources_(attributes.Ints("inputs")) {
   const std::string& op = attributes.String("op");
   const bool has_weights = op == "CpuoptFusedConv" || op == "CpuoptEinsum";
   const bool others = op == "CpuoptPool" || op == "CpuoptElementwise" || op == "CpuoptEpilogue" ||
                       op == "CpuoptGroupNorm" || op == "CpuoptReduce";
-  Require((has_weights && !sides.empty()) || others, op, " with ", inputs_.size(),
-          " inputs cannot be a stage of a chain");
-  Require(op != "CpuoptFusedConv" ||
-              (attributes.Int("parts") >= 1 && attributes.Int("parts") < int64_t(inputs_.size())),
-          "A convolution needs its parts and a filter");
+  Require(has_weights || others, op, " cannot be a stage of a chain");
+  for (size_t i = 0; i < sources_.size(); ++i) {
+    Require(!i || size_t(sources_[i]) < chain.inputs.size(), "A chain has no input ", sources_[i]);
+    if (i) inputs_.push_back(chain.inputs[sources_[i]]);
+    const DataType type = inputs_[i].type == DataType::kUint8 ? DataType::kFloat32 : inputs_[i].type;
+    Require(InfoOf(type).name == attributes.Strings("input_types")[i], "Input ", i, " of ", op,
+            " has the wrong type");
+  }
   first_aligned_ += has_weights;
-  const Candidates<Plan> candidates = CheapestFirst(OperatorNamed(op).plan({attributes_, inputs_, threads}));
+  if (levels && has_weights) levels_ = *levels;
+  const Candidates<Plan> candidates = CandidatesOf(attributes_, inputs_, chain.threads);
   whole_ = Choose(candidates);
   cycles_ = candidates[0].cycles;
-  Require(whole_->outputs.size() == 1 && output().type == DataType::kFloat32,
+  Require(whole_->outputs.size() == 1 &&
+              (levels_ || output().type == DataType::kFloat32 || output().type == DataType::kBfloat16),
           "A stage must have one float output");
   FindSplits();
+}
+
+Candidates<Plan> Stage::CandidatesOf(const Attributes& attributes, const std::vector<Operand>& inputs,
+                                     int threads) const {
+  Problem problem{attributes, inputs, threads};
+  if (levels_) {
+    problem.output_type = DataType::kUint8;
+    problem.output_step = levels_->step, problem.output_zero_point = levels_->zero_point;
+  }
+  return CheapestFirst(CandidatesFor(problem));
 }
 
 void Stage::FindSplits() {
@@ -42,7 +56,8 @@ void Stage::FindSplits() {
     splits_images_ = window_->OutputShape(in.size(), in[0], out.back()) == out;
     const WindowAxis& rows = (*window_)[5 - in.size()];
     const int64_t span = (rows.taps - 1) * rows.dilation + 1;
-    const bool has_one_range = !pools && window_->taps() > 1 && attributes_.String("precision") == "int8";
+    const bool has_one_range = !pools && window_->taps() > 1 && attributes_.String("precision") == "int8" &&
+                               attributes_.Floats("input_range").empty();
     if (splits_images_ && !has_one_range && rows.before < span && rows.after() < span) along_rows_ = rows;
   } else if (op == "CpuoptEinsum") {
     const Equation equation(attributes_.String("equation"), in, inputs_[1].shape);
@@ -60,7 +75,11 @@ void Stage::FindSplits() {
   }
 }
 
-int64_t Stage::weight_bytes() const { return first_aligned_ > 1 ? inputs_[1].size() * sizeof(float) : 0; }
+int64_t Stage::weight_bytes() const {
+  if (first_aligned_ == 1) return 0;
+  const Precision::Kind kind = Precision::Of(attributes_).kind;
+  return inputs_[1].bytes() / (kind == Precision::kInt8 ? 4 : kind == Precision::kFp32 ? 1 : 2);
+}
 
 WindowAxis Stage::Cropped(const Tile& made) const {
   WindowAxis axis = *along_rows_;
@@ -97,20 +116,19 @@ Candidates<Plan> Stage::PlanTile(const Tile& made) const {
   }
   // Candidates may refer to their problem's attributes.
   const auto kept = std::make_shared<Attributes>(std::move(attributes));
-  Candidates<Plan> candidates = CheapestFirst(OperatorNamed(kept->String("op")).plan({*kept, inputs, 1}));
+  Candidates<Plan> candidates = CandidatesOf(*kept, inputs, 1);
   for (auto& candidate : candidates)
     candidate.make = [kept, make = std::move(candidate.make)] { return make(); };
   return candidates;
 }
 
-void Stage::Run(const Plan& plan, const Call& chain, const Tile* made, const float* in, float* out) const {
+void Stage::Run(const Plan& plan, const Call& chain, const Tile* made, const void* in, void* out) const {
   absl::InlinedVector<const void*, 12> inputs = {in};
   for (size_t i = 1; i < inputs_.size(); ++i) {
-    const int64_t offset =
-        made && i >= first_aligned_ ? TileOffset(inputs_[i].shape, output().rank(), *made) : 0;
-    inputs.push_back(chain.In(first_side_ + i - 1) + offset);
+    const int64_t offset = made && i >= first_aligned_ ? TileOffset(inputs_[i], output().rank(), *made) : 0;
+    inputs.push_back(static_cast<const char*>(chain.inputs[sources_[i]]) + offset);
   }
-  plan.RunNested({inputs, {out}, chain.threads, chain.weights, chain.partials});
+  plan.RunNested({inputs, {out}, chain.threads, chain.weights, chain.partials, {}, chain.not_finite});
 }
 
 Dims TileShape(Dims shape, size_t rank, const Tile& tile) {
@@ -121,13 +139,14 @@ Dims TileShape(Dims shape, size_t rank, const Tile& tile) {
   return shape;
 }
 
-int64_t TileOffset(DimSpan shape, size_t rank, const Tile& tile) {
+int64_t TileOffset(const Operand& tensor, size_t rank, const Tile& tile) {
+  const DimSpan shape = tensor.shape;
   int64_t offset = 0;
   for (size_t axis = rank - shape.size(); axis < 2; ++axis) {
     const DimSpan rest = shape.subspan(axis + shape.size() - rank);
     if (rest[0] > 1) offset += (axis ? tile.rows : tile.images).begin * Product(rest.subspan(1));
   }
-  return offset;
+  return offset * InfoOf(tensor.type).bytes;
 }
 
 }  // namespace cpuopt

@@ -4,6 +4,7 @@
 
 #include "cc/operators/conv/window.h"
 #include "cc/operators/registry.h"
+#include "cc/simd/arithmetic.h"
 
 namespace cpuopt {
 
@@ -15,10 +16,14 @@ struct Tile {
 // One op of a chain. Its first input is the previous stage's output.
 class Stage {
  public:
-  // `sides` are its other inputs, the first of which is the chain's input `first_side`.
-  Stage(const Attributes& attributes, const Operand& input, absl::Span<const Operand> sides, int first_side,
-        int threads);
+  // Its attribute `inputs` numbers the chain's, but for the first, which is `input`. With a `levels`, it
+  // stores its output as bytes if it can.
+  Stage(const Attributes& attributes, const Operand& input, const Problem& chain,
+        const simd::Quantization* levels);
 
+  // The number, in the chain, of its input `index`.
+  int64_t side(int index) const { return sources_[index]; }
+  int sides_reading(int64_t input) const { return std::count(sources_.begin() + 1, sources_.end(), input); }
   const Operand& input() const { return inputs_[0]; }
   const Operand& output() const { return whole_->outputs[0]; }
   const Plan& whole() const { return *whole_; }
@@ -35,16 +40,19 @@ class Stage {
   std::array<int64_t, 4> Key(const Tile& made) const;
 
   // Runs `plan` on the whole tensors, or on `made`, to which `in` and `out` then point.
-  void Run(const Plan& plan, const Call& chain, const Tile* made, const float* in, float* out) const;
+  void Run(const Plan& plan, const Call& chain, const Tile* made, const void* in, void* out) const;
 
  private:
+  Candidates<Plan> CandidatesOf(const Attributes& attributes, const std::vector<Operand>& inputs,
+                                int threads) const;
   void FindSplits();
   // The window along the rows, for the rows of `made` alone.
   WindowAxis Cropped(const Tile& made) const;
 
   Attributes attributes_;
   std::vector<Operand> inputs_;
-  int first_side_;
+  Dims sources_;
+  std::optional<simd::Quantization> levels_;
   std::shared_ptr<const Plan> whole_;
   double cycles_;
   // The inputs from here on broadcast against the output; those before are weights.
@@ -54,8 +62,8 @@ class Stage {
   std::optional<WindowAxis> along_rows_;
 };
 
-// The part of `shape` in a tile, and where that starts. `shape` broadcasts against a tensor of `rank`.
+// The part of a tensor in a tile, and the bytes before it. It broadcasts against a tensor of `rank`.
 Dims TileShape(Dims shape, size_t rank, const Tile& tile);
-int64_t TileOffset(DimSpan shape, size_t rank, const Tile& tile);
+int64_t TileOffset(const Operand& tensor, size_t rank, const Tile& tile);
 
 }  // namespace cpuopt

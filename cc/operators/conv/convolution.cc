@@ -16,18 +16,21 @@ std::string Convolution::FilterFormat() const {
                    filter.group_step});
 }
 
-PaddedImage::PaddedImage(const Convolution& conv)
-    : image_(conv.image), window_(conv.window), copies_(!image_.dense() || window_.padded()) {
+PaddedImage::PaddedImage(const Convolution& conv, DataType type)
+    : image_(conv.image),
+      window_(conv.window),
+      type_(type),
+      copies_(!image_.dense() || window_.padded() || type != image_.type) {
   const Dims sizes = (copies_ ? WithoutPadding(window_) : window_).Each(&WindowAxis::input);
   steps_ = DenseStrides({image_.batch(), sizes[0], sizes[1], sizes[2], image_.channels()});
-  if (copies_) copied_floats_ = Product({image_.batch(), steps_[0]});
+  if (copies_) copied_ = Product({image_.batch(), steps_[0]});
   for (int axis = 0; axis < 3 && !copies_; ++axis) start_ -= window_[axis].before * steps_[axis + 1];
 }
 
-const float* PaddedImage::Read(const Call& call, Scratch<float>& copy) const {
-  if (!copies_) return call.In(0) + start_;
-  copy = Scratch<float>(copied_floats_);
-  if (copied_floats_) image_.Copy(call, window_, 1, copy.get());
+const void* PaddedImage::Read(const Call& call, Scratch<float>& copy) const {
+  if (!copies_) return (image_.Part(call) + start_).data;
+  copy = Scratch<float>(copied_floats());
+  if (copied_) image_.Copy(call, window_, 1, {copy.get(), type_});
   return copy.get();
 }
 
@@ -35,9 +38,13 @@ Candidates<Core> ConvCandidates(const Convolution& conv) {
   Candidates<Core> candidates;
   OfferInt8Image(conv, candidates);
   if (candidates.empty()) OfferDirect(conv, candidates);
-  if (conv.empty() || conv.rounds()) return candidates;
-  for (ConvAlgorithm* offer : {OfferDepthwise, OfferWinograd, OfferThin, OfferOneDnn})
-    offer(conv, candidates);
+  for (ConvAlgorithm* offer : {OfferDepthwise, OfferWinograd, OfferThin, OfferOneDnn}) {
+    if (!conv.empty() && !conv.rounds()) offer(conv, candidates);
+  }
+  for (Candidate<Core>& candidate : candidates) {
+    for (size_t part = 0; part < conv.image.part_channels.size(); ++part)
+      candidate.narrow_inputs.push_back(part);
+  }
   return candidates;
 }
 
@@ -77,7 +84,8 @@ Candidates<Plan> PlanConv(const Problem& problem) {
 }
 
 Candidates<Plan> PlanConvFilterGradient(const Problem& problem) {
-  const Convolution conv = Convolution::Of(problem, Image(problem.inputs[0].shape), 1);
+  Convolution conv = Convolution::Of(problem, Image(problem.inputs[0].shape, problem.inputs[0].type), 1);
+  conv.gradient_type = problem.inputs[FilterGradient::kGradient].type;
   const Dims& gradient = problem.inputs[FilterGradient::kGradient].shape;
   Require(gradient == conv.OutputShape(), "Expected a gradient of shape ", ToString(conv.OutputShape()),
           ", not ", ToString(gradient));
@@ -88,6 +96,7 @@ Candidates<Plan> PlanConvFilterGradient(const Problem& problem) {
       offer(conv, candidates);
   }
   for (auto& candidate : candidates) {
+    candidate.narrow_inputs.push_back(0);
     candidate.make = [make = candidate.make, shape = problem.inputs[1].shape] {
       std::unique_ptr<Plan> plan = make();
       plan->outputs = {{shape}};

@@ -25,8 +25,7 @@ struct Convolution {
   Dims output_steps;  // for the batch and the three axes
   Precision precision;
   bool cold_output = false;
-  // An 8-bit image has its zero point in the input after the filter.
-  DataType image_type = DataType::kFloat32;
+  DataType gradient_type = DataType::kFloat32;  // of the output's, for the filter's
 
   // With a dense filter at `filter_input`, and a dense output.
   static Convolution Of(const Problem& problem, const Image& image, int filter_input);
@@ -44,35 +43,38 @@ struct Convolution {
   std::string FilterFormat() const;
 };
 
-// The image as a dense array with its padding in it: the input itself if that will do, or else a copy.
+// The image as a dense array of `type` with its padding in it: the input itself if that will do, or else a
+// copy.
 class PaddedImage {
  public:
-  explicit PaddedImage(const Convolution& conv);
+  PaddedImage(const Convolution& conv, DataType type);
 
   // Strides for the batch and the three axes.
   const Dims& steps() const { return steps_; }
-  int64_t copied_floats() const { return copied_floats_; }
-  const float* Read(const Call& call, Scratch<float>& copy) const;
+  int64_t copied_floats() const { return CeilDiv(copied_ * InfoOf(type_).bytes, sizeof(float)); }
+  const void* Read(const Call& call, Scratch<float>& copy) const;
 
  private:
   Image image_;
   Window window_;
   Dims steps_;
+  DataType type_;
   bool copies_;
-  int64_t start_ = 0, copied_floats_ = 0;
+  int64_t start_ = 0, copied_ = 0;
 };
 
 // The convolution as one contraction whose rows are the windows of an image with padding in it. `steps` are
-// its strides, and it has `elements` to a word.
-Contraction WindowsAsRows(const Convolution& conv, const Dims& steps, int elements = 1);
+// its strides.
+Contraction WindowsAsRows(const Convolution& conv, const Dims& steps);
 
-// An algorithm adds a candidate for each way in which it could run `conv`.
+// An algorithm adds a candidate for each way in which it could run `conv`, on the image in the type that it
+// has.
 using ConvAlgorithm = void(const Convolution& conv, Candidates<Core>& candidates);
 ConvAlgorithm OfferDepthwise, OfferDirect, OfferInt8Image, OfferOneDnn, OfferThin, OfferWinograd;
 
 Candidates<Core> ConvCandidates(const Convolution& conv);
 // For the algorithms in which an Inf or a NaN would reach outputs whose windows do not hold it.
-void RunDirectly(Convolution conv, const Call& call, const simd::Epilogue& epilogue, float* out);
+void RunDirectly(Convolution conv, const Call& call, const simd::Epilogue& epilogue, Target out);
 
 // The same for the gradient of the filter. Its inputs are the image, the filter's shape and the output's
 // gradient.

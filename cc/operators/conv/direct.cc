@@ -9,16 +9,16 @@ namespace {
 class Direct : public Core {
  public:
   Direct(const Convolution& conv, const Contraction& contraction)
-      : conv_(conv), padded_(conv), tiled_(contraction, conv.threads) {
-    allows_residual_in_place = tiled_.writes_once();
+      : conv_(conv), padded_(conv, contraction.a_type), tiled_(contraction, conv.threads) {
+    allows_residual_in_place = tiled_.writes_once(), finishes_narrow = true;
     scratch_bytes = padded_.copied_floats() * sizeof(float) + tiled_.scratch_bytes(),
     table_bytes = tiled_.table_bytes();
   }
 
-  void Run(const Call& call, const simd::Epilogue& epilogue, float* out) const override {
+  void Run(const Call& call, const simd::Epilogue& epilogue, Target out) const override {
     Scratch<float> copy;
-    const float* image = conv_.window.taps() ? padded_.Read(call, copy) : nullptr;
-    tiled_.Run(call, {image, call.inputs[conv_.filter.input], conv_.Weights(call), out, epilogue});
+    const void* image = conv_.window.taps() ? padded_.Read(call, copy) : nullptr;
+    tiled_.Run(call, {image, call.inputs[conv_.filter.input], conv_.filter.start, out, epilogue});
   }
 
  private:
@@ -46,14 +46,14 @@ Contraction AsFilterGradient(const Convolution& conv, const Dims& steps) {
 class DirectGradient : public FilterGradient {
  public:
   DirectGradient(const Convolution& conv, const Contraction& contraction)
-      : padded_(conv), tiled_(contraction, conv.threads) {
+      : padded_(conv, contraction.a_type), tiled_(contraction, conv.threads) {
     scratch_bytes = padded_.copied_floats() * sizeof(float) + tiled_.scratch_bytes(),
     table_bytes = tiled_.table_bytes();
   }
 
   void Run(const Call& call) const override {
     Scratch<float> copy;
-    tiled_.Run(call, {padded_.Read(call, copy), call.inputs[kGradient], call.In(kGradient), call.Out()});
+    tiled_.Run(call, {padded_.Read(call, copy), call.inputs[kGradient], 0, call.Out()});
   }
 
  private:
@@ -62,24 +62,37 @@ class DirectGradient : public FilterGradient {
 };
 
 template <class Algorithm, class Made>
-void Offer(const Convolution& conv, const Contraction& contraction, Candidates<Made>& candidates) {
-  const PaddedImage padded(conv);
-  for (const Contraction& variant : contraction.Variants(conv.precision)) {
-    candidates.push_back({variant.Name("direct"), variant.Cycles() + StreamCycles(padded.copied_floats()),
-                          [=] { return std::make_unique<Algorithm>(conv, variant); }});
+void Offer(const Convolution& conv, Contraction contract(const Convolution&, const Dims& steps),
+           DataType b_type, Candidates<Made>& candidates) {
+  const std::vector<Contraction> variants =
+      contract(conv, PaddedImage(conv, conv.image.type).steps()).Variants(conv.precision);
+  for (const Contraction& variant : variants) {
+    // Rounding the image once spares rounding each window.
+    const bool rounds_once =
+        conv.window.taps() > 1 && variant.Reading(DataType::kBfloat16, b_type).a_in_words();
+    const DataType a_type =
+        variant.Reading(rounds_once ? DataType::kBfloat16 : conv.image.type, b_type).a_type;
+    const PaddedImage padded(conv, a_type);
+    Contraction chosen = contract(conv, padded.steps());
+    chosen.arithmetic = variant.arithmetic, chosen.quantization = variant.quantization;
+    chosen.a_type = a_type, chosen.b_type = b_type;
+    candidates.push_back({chosen.Name("direct"),
+                          chosen.Cycles() + StreamCycles(padded.copied_floats()),
+                          [=] { return std::make_unique<Algorithm>(conv, chosen); },
+                          {b_type == DataType::kBfloat16 ? FilterGradient::kGradient : -1}});
   }
 }
 
 }  // namespace
 
-Contraction WindowsAsRows(const Convolution& conv, const Dims& steps, int elements) {
+Contraction WindowsAsRows(const Convolution& conv, const Dims& steps) {
   const Convolution::Filter& filter = conv.filter;
   Contraction c{.b_constant = filter.constant, .cold_c = conv.cold_output};
   c.batch.Add(conv.groups, {conv.group_in(), filter.group_step, conv.group_out(), conv.group_out()});
-  c.rows.Add(conv.image.batch(), {steps[0] / elements, conv.output_steps[0]});
+  c.rows.Add(conv.image.batch(), {steps[0], conv.output_steps[0]});
   for (int i = 0; i < 3; ++i) {
     const WindowAxis& axis = conv.window[i];
-    c.rows.Add(axis.output, {steps[i + 1] * axis.stride / elements, conv.output_steps[i + 1]});
+    c.rows.Add(axis.output, {steps[i + 1] * axis.stride, conv.output_steps[i + 1]});
     c.depth.Add(axis.taps, {steps[i + 1] * axis.dilation, filter.tap_steps[i]});
   }
   c.depth.Add(conv.group_in(), {1, filter.in_step});
@@ -87,7 +100,7 @@ Contraction WindowsAsRows(const Convolution& conv, const Dims& steps, int elemen
   return c;
 }
 
-void RunDirectly(Convolution conv, const Call& call, const simd::Epilogue& epilogue, float* out) {
+void RunDirectly(Convolution conv, const Call& call, const simd::Epilogue& epilogue, Target out) {
   conv.filter.constant = false;
   Candidates<Core> direct;
   OfferDirect(conv, direct);
@@ -95,11 +108,11 @@ void RunDirectly(Convolution conv, const Call& call, const simd::Epilogue& epilo
 }
 
 void OfferDirectGradient(const Convolution& conv, Candidates<Plan>& candidates) {
-  Offer<DirectGradient>(conv, AsFilterGradient(conv, PaddedImage(conv).steps()), candidates);
+  Offer<DirectGradient>(conv, AsFilterGradient, conv.gradient_type, candidates);
 }
 
 void OfferDirect(const Convolution& conv, Candidates<Core>& candidates) {
-  Offer<Direct>(conv, WindowsAsRows(conv, PaddedImage(conv).steps()), candidates);
+  Offer<Direct>(conv, WindowsAsRows, DataType::kFloat32, candidates);
 }
 
 }  // namespace cpuopt

@@ -5,6 +5,7 @@
 #include "cc/operators/cost.h"
 #include "cc/operators/registry.h"
 #include "cc/simd/elementwise.h"
+#include "cc/simd/narrow.h"
 
 namespace cpuopt {
 namespace {
@@ -26,14 +27,14 @@ class Assemble : public Plan {
 
 }  // namespace
 
-Image::Image(DimSpan dims) : shape(dims.begin(), dims.end()) {
+Image::Image(DimSpan dims, DataType type) : type(type), shape(dims.begin(), dims.end()) {
   Require(dims.size() >= 3 && dims.size() <= 5, "The input must have 3 to 5 dimensions, not ",
           ToString(dims));
   part_channels = {shape.back()};
   std::copy_backward(shape.begin() + 1, shape.end() - 1, stored.end());
 }
 
-Image::Image(const Problem& problem) : Image(problem.inputs[0].shape) {
+Image::Image(const Problem& problem) : Image(problem.inputs[0].shape, problem.inputs[0].type) {
   for (int64_t part = 1; part < problem.attributes.Int("parts"); ++part) {
     const Dims& other = problem.inputs[part].shape;
     Require(other.size() == shape.size() && std::equal(shape.begin(), shape.end() - 1, other.begin()),
@@ -59,7 +60,7 @@ PaddedRow Image::RowOf(const Window& window, int64_t index) const {
           ((image * stored[0] + z / repeats[0]) * stored[1] + y / repeats[1]) * stored[2]};
 }
 
-void Image::Copy(const Call& call, const Window& window, int64_t multiplier, float* to) const {
+void Image::Copy(const Call& call, const Window& window, int64_t multiplier, Target to) const {
   const WindowAxis& wide = window[2];
   const int64_t pixel = channels() * multiplier, width = wide.extent();
   const int64_t count = batch() * window[0].extent() * window[1].extent();
@@ -68,20 +69,22 @@ void Image::Copy(const Call& call, const Window& window, int64_t multiplier, flo
     for (int64_t index = rows.begin; index < rows.end; ++index) {
       const PaddedRow row = RowOf(window, index);
       const auto [first, end] = row.inside;
-      float* out = to + index * width * pixel;
-      std::fill(out, out + first * pixel, 0.0f), std::fill(out + end * pixel, out + width * pixel, 0.0f);
+      Target out = to + index * width * pixel;
+      std::memset(out.data, 0, first * pixel * to.element_bytes());
+      std::memset((out + end * pixel).data, 0, (width - end) * pixel * to.element_bytes());
       const int64_t start = row.stored, run = whole_rows ? end - first : 1;
-      out += first * pixel;
+      out = out + first * pixel;
       for (int64_t x = first; x < end; x += run) {
         for (size_t part = 0; part < part_channels.size(); ++part) {
-          const float* from = call.In(part) + (start + (x - wide.before) / repeats[2]) * part_channels[part];
+          const Source from =
+              Part(call, part) + (start + (x - wide.before) / repeats[2]) * part_channels[part];
           const int64_t count = run * part_channels[part];
           if (multiplier == 1) {
-            std::memcpy(out, from, count * sizeof(float));
+            simd::Convert(from, out, count);
           } else {
-            simd::Gather(from, sizeof(float), count, 1, multiplier, 0, out);
+            simd::Gather(from.data, sizeof(float), count, 1, multiplier, 0, out.data);
           }
-          out += count * multiplier;
+          out = out + count * multiplier;
         }
       }
     }

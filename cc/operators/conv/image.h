@@ -16,7 +16,7 @@ struct PaddedRow {
 struct Image {
   Image() = default;
   // The dense first input.
-  explicit Image(DimSpan shape);
+  explicit Image(DimSpan shape, DataType type = DataType::kFloat32);
   // From the attributes `parts` and `repeats`.
   explicit Image(const Problem& problem);
 
@@ -24,13 +24,16 @@ struct Image {
   int64_t channels() const { return shape.back(); }
   bool dense() const { return part_channels.size() == 1 && Product(repeats) == 1; }
 
+  Source Part(const Call& call, int part = 0) const { return {call.inputs[part], type}; }
+
   // Of the stretch that `window` reads, counted through all the images.
   PaddedRow RowOf(const Window& window, int64_t index) const;
 
   // Writes the stretch that `window` reads as one dense array, padded with zeros, with each channel
-  // `multiplier` times in a row.
-  void Copy(const Call& call, const Window& window, int64_t multiplier, float* to) const;
+  // `multiplier` times in a row. Only float32 can be repeated so.
+  void Copy(const Call& call, const Window& window, int64_t multiplier, Target to) const;
 
+  DataType type = DataType::kFloat32;
   Dims shape, part_channels;
   Dims repeats = {1, 1, 1}, stored = {1, 1, 1};
 };

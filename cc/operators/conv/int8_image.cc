@@ -3,28 +3,29 @@
 
 #include "cc/operators/conv/convolution.h"
 #include "cc/operators/cost.h"
-#include "cc/operators/reduce.h"
 #include "cc/operators/tiled_contraction.h"
 
 namespace cpuopt {
 namespace {
+
+bool IsBytes(const Image& image) { return InfoOf(image.type).bytes == 1; }
 
 // The padded image, with each pixel in whole words.
 struct WordImage {
   explicit WordImage(const Convolution& conv)
       : elements(simd::Int8().elements), pixel(CeilDiv(conv.image.channels(), elements)) {
     const Window& window = conv.window;
-    is_the_input = conv.image_type == DataType::kUint8 && pixel * 4 == conv.image.channels() &&
+    is_the_input = conv.image.type == DataType::kUint8 && pixel * 4 == conv.image.channels() &&
                    window.Each(&WindowAxis::before) == Dims(3, 0) && !window.padded();
     const Dims sizes = (is_the_input ? window : WithoutPadding(window)).Each(&WindowAxis::input);
-    const int64_t slack = conv.image_type == DataType::kFloat32 ? simd::FloatLanes() + simd::Int8().terms : 0;
+    const int64_t slack = !IsBytes(conv.image) ? simd::FloatLanes() + simd::Int8().terms : 0;
     row = Product({sizes[2], pixel}) + slack, rows = Product({conv.image.batch(), sizes[0], sizes[1]});
     Dims steps = DenseStrides({conv.image.batch(), sizes[0], sizes[1], Product({row, elements})});
     steps[3] = pixel * elements;
-    contraction = WindowsAsRows(conv, steps, elements);
+    contraction = WindowsAsRows(conv, steps);
     contraction.arithmetic = &simd::Int8(), contraction.quantization = conv.precision.quantization;
     contraction.rows_per_range =
-        std::max<int64_t>(1, conv.image_type == DataType::kFloat32 ? window.outputs() : conv.pixels());
+        std::max<int64_t>(1, !IsBytes(conv.image) ? window.outputs() : conv.pixels());
   }
 
   int64_t copied_words() const { return is_the_input ? 0 : Product({rows, row}); }
@@ -47,12 +48,12 @@ class Int8Image : public Core {
  public:
   explicit Int8Image(const Convolution& conv)
       : conv_(conv), image_(conv), tiled_(image_.contraction, conv.threads) {
-    allows_residual_in_place = true;
+    allows_residual_in_place = finishes_narrow = true;
     scratch_bytes = image_.copied_words() * sizeof(float) + tiled_.scratch_bytes(),
     table_bytes = tiled_.table_bytes();
   }
 
-  void Run(const Call& call, const simd::Epilogue& epilogue, float* out) const override {
+  void Run(const Call& call, const simd::Epilogue& epilogue, Target out) const override {
     const std::vector<simd::Quantization> ranges = RangesOf(call);
     if (ranges.empty()) return RunDirectly(conv_, call, epilogue, out);
     std::vector<float> terms(2 * ranges.size());
@@ -66,30 +67,42 @@ class Int8Image : public Core {
                              });
     }
     tiled_.Run(call, {image_.is_the_input ? call.In(0) : words.get(), call.inputs[conv_.filter.input],
-                      conv_.Weights(call), out, epilogue, terms.data()});
+                      conv_.filter.start, out, epilogue, terms.data()});
   }
 
  private:
   // One for all the 8-bit images, or one for each float image; none unless those are all finite.
+  // Beside whole weights, the zero point is the input after the filter.
   std::vector<simd::Quantization> RangesOf(const Call& call) const {
-    if (conv_.image_type != DataType::kFloat32) {
+    const simd::Quantization& given = conv_.precision.quantization;
+    if (IsBytes(conv_.image)) {
+      if (!given.whole_weights) return {given};
       const int32_t zero_point = *static_cast<const int32_t*>(call.inputs[conv_.filter.input + 1]);
       return {{.step = 1, .zero_point = zero_point + flip()}};
     }
-    const int64_t batch = conv_.image.batch(), size = Product(conv_.image.shape) / batch;
-    std::vector<float> low(batch), high(batch);
-    ReduceMiddle(call.threads, simd::Reduction::kMax, call.In(0), batch, size, 1, high.data());
-    ReduceMiddle(call.threads, simd::Reduction::kMin, call.In(0), batch, size, 1, low.data());
-    std::vector<simd::Quantization> ranges(batch, conv_.precision.quantization);
-    for (int64_t i = 0; i < batch; ++i) {
-      if (!std::isfinite(low[i]) || !std::isfinite(high[i])) return {};
-      if (ranges[i].step == 0) ranges[i].Cover(std::min(low[i], 0.0f), std::max(high[i], 0.0f));
+    const int64_t batch = conv_.image.batch(), size = Product(conv_.image.shape) / batch,
+                  parts = CeilDiv(size, 8192);
+    std::vector<simd::Extremes> extremes(batch * parts);
+    call.threads.ForRanges(extremes.size(), StreamCycles(size / parts) / 2, [&](Range some, int) {
+      for (int64_t i = some.begin; i < some.end; ++i) {
+        const Range part = Piece(size, parts, i % parts);
+        extremes[i] = simd::ExtremesOf(conv_.image.Part(call) + (i / parts * size + part.begin), part.size());
+      }
+    });
+    std::vector<simd::Quantization> ranges(batch, given);
+    for (int64_t image = 0; image < batch; ++image) {
+      float low = 0, high = 0;
+      for (const simd::Extremes& part : absl::MakeSpan(extremes).subspan(image * parts, parts)) {
+        if (!part.finite()) return {};
+        low = std::min(low, part.low), high = std::max(high, part.high);
+      }
+      if (given.step == 0) ranges[image].Cover(low, high);
     }
     return ranges;
   }
 
   // What makes the bytes unsigned.
-  uint8_t flip() const { return conv_.image_type == DataType::kInt8 ? 128 : 0; }
+  uint8_t flip() const { return conv_.image.type == DataType::kInt8 ? 128 : 0; }
 
   void WriteRow(const Call& call, const std::vector<simd::Quantization>& ranges, int64_t index,
                 float* to) const {
@@ -98,10 +111,10 @@ class Int8Image : public Core {
     const int64_t channels = conv_.image.channels(),
                   start = (row.stored + row.inside.begin - conv_.window[2].before) * channels;
     float* inside = to + row.inside.begin * image_.pixel;
-    if (row.inside.size() && conv_.image_type == DataType::kFloat32) {
+    if (row.inside.size() && !IsBytes(conv_.image)) {
       const int64_t zero = 0;
-      simd::Int8().recode_rows({.a = call.In(0),
-                                .a_rows = &start,
+      simd::Int8().recode_rows(conv_.image.Part(call),
+                               {.a_rows = &start,
                                 .a_segments = &zero,
                                 .segments = 1,
                                 .depth = row.inside.size() * channels,
@@ -128,10 +141,11 @@ class Int8Image : public Core {
 void OfferInt8Image(const Convolution& conv, Candidates<Core>& candidates) {
   const bool floats = conv.precision.kind == Precision::kInt8 && !conv.empty() && conv.groups == 1 &&
                       conv.image.dense() && conv.window.taps() > 1 && conv.image.channels() % 4 == 0 &&
-                      conv.window.taps() * conv.group_in() <= simd::Int8().deepest;
-  if (!floats && conv.image_type == DataType::kFloat32) return;
+                      conv.window.taps() * conv.group_in() <= simd::kDeepestInt8;
+  if (!floats && !IsBytes(conv.image)) return;
   const WordImage image(conv);
-  candidates.push_back({"image_int8", image.contraction.Cycles() + 8 * Vectors(Product(conv.image.shape)),
+  candidates.push_back({"image_int8",
+                        image.contraction.Cycles() + 8 * Vectors(image.copied_words() * image.elements),
                         [conv] { return std::make_unique<Int8Image>(conv); }});
 }
 

@@ -41,7 +41,8 @@ class OneDnn : public Core {
     scratch_bytes = primitive_->scratch_bytes(), table_bytes = onednn::kCodeBytes;
   }
 
-  void Run(const Call& call, const simd::Epilogue& epilogue, float* out) const override {
+  void Run(const Call& call, const simd::Epilogue& epilogue, Target target) const override {
+    float* out = target.floats();
     const float* weights = conv_.Weights(call);
     const Derived packed(call, conv_.filter.constant, format_, {weights},
                          primitive_->packed_bytes() / sizeof(float),
@@ -61,7 +62,7 @@ class OneDnn : public Core {
 void OfferOneDnn(const Convolution& conv, Candidates<Core>& candidates) {
   const bool forward = *std::min_element(conv.filter.tap_steps.begin(), conv.filter.tap_steps.end()) > 0;
   if (!forward || conv.window[0].before < 0 || conv.window[1].before < 0 || conv.window[2].before < 0 ||
-      !conv.image.dense() || !conv.dense_output())
+      !conv.image.dense() || conv.image.type != DataType::kFloat32 || !conv.dense_output())
     return;
   const double depth = double(conv.window.taps()) * conv.group_in(),
                outputs = double(conv.pixels()) * conv.out_channels;

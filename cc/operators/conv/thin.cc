@@ -34,7 +34,7 @@ Contraction AsContraction(const Convolution& conv, const PaddedImage& padded) {
 class Thin : public Core {
  public:
   explicit Thin(const Convolution& conv)
-      : conv_(conv), padded_(conv), tiled_(AsContraction(conv, padded_), conv.threads) {
+      : conv_(conv), padded_(conv, DataType::kFloat32), tiled_(AsContraction(conv, padded_), conv.threads) {
     const WindowAxis& wide = conv.window[2];
     rows_ = conv.pixels() / wide.output, row_floats_ = wide.extent() * wide.taps * conv.out_channels;
     scratch_bytes =
@@ -42,10 +42,11 @@ class Thin : public Core {
     table_bytes = tiled_.table_bytes();
   }
 
-  void Run(const Call& call, const simd::Epilogue& epilogue, float* out) const override {
+  void Run(const Call& call, const simd::Epilogue& epilogue, Target target) const override {
+    float* out = target.floats();
     Scratch<float> copy;
     const Scratch<float> products(rows_ * row_floats_);
-    tiled_.Run(call, {padded_.Read(call, copy), call.inputs[conv_.filter.input], conv_.Weights(call),
+    tiled_.Run(call, {padded_.Read(call, copy), call.inputs[conv_.filter.input], conv_.filter.start,
                       products.get()});
     const WindowAxis& wide = conv_.window[2];
     const int64_t channels = conv_.out_channels, columns = wide.taps * channels;
@@ -79,7 +80,7 @@ void OfferThin(const Convolution& conv, Candidates<Core>& candidates) {
   if (conv.groups > 1 || wide.taps == 1 || wide.stride > 1 || 2 * conv.out_channels > simd::FloatLanes() ||
       !conv.dense_output())
     return;
-  const PaddedImage padded(conv);
+  const PaddedImage padded(conv, DataType::kFloat32);
   const double cycles = AsContraction(conv, padded).Cycles() + StreamCycles(padded.copied_floats()) +
                         conv.pixels() * (wide.taps + 20.0);
   candidates.push_back({"thin", cycles, [conv] { return std::make_unique<Thin>(conv); }});

@@ -39,33 +39,34 @@ class Phases : public Core {
   Phases(std::vector<Phase> phases, const std::string& preferred) {
     ShareImages(phases);
     PadOnce(phases);
-    allows_residual_in_place = true;
+    allows_residual_in_place = finishes_narrow = true;
     for (const Phase& phase : phases) {
       Candidates<Core> candidates = ConvCandidates(phase.conv);
       for (auto& candidate : candidates)
         candidate.cycles = candidate.algorithm == preferred ? -1 : candidate.cycles;
       const Core& core = *cores_.emplace_back(Choose(candidates), phase.output_start).first;
-      allows_residual_in_place &= core.allows_residual_in_place;
+      allows_residual_in_place &= core.allows_residual_in_place, finishes_narrow &= core.finishes_narrow;
       scratch_bytes = std::max<int64_t>(
           scratch_bytes, (core.scratch_bytes + padded_floats_ * sizeof(float)) * sharing_threads_);
       table_bytes += core.table_bytes + sizeof(Convolution);
     }
   }
 
-  void Run(const Call& call, const simd::Epilogue& epilogue, float* out) const override {
+  void Run(const Call& call, const simd::Epilogue& epilogue, Target out) const override {
     if (!shared_images_) return RunPhases(call, epilogue, out);
     const Threads alone;
     call.threads.For(shared_images_, [&](int64_t image, int) {
-      const void* const inputs[] = {call.In(0) + image * input_step_, call.inputs[1]};
+      const void* const inputs[] = {static_cast<const char*>(call.inputs[0]) + image * input_bytes_,
+                                    call.inputs[1]};
       RunPhases({inputs, {}, alone, call.weights}, epilogue.At(image * output_step_, 0),
                 out + image * output_step_);
     });
   }
 
  private:
-  void RunPhases(const Call& call, const simd::Epilogue& epilogue, float* out) const {
+  void RunPhases(const Call& call, const simd::Epilogue& epilogue, Target out) const {
     const Scratch<float> padded(padded_floats_);
-    if (padded_floats_) image_.Copy(call, padding_, 1, padded.get());
+    if (padded_floats_) image_.Copy(call, padding_, 1, {padded.get(), image_.type});
     const void* const inputs[] = {padded_floats_ ? padded.get() : call.inputs[0], call.inputs[1]};
     for (const auto& [core, start] : cores_)
       core->Run({inputs, {}, call.threads, call.weights}, epilogue.At(start, 0), out + start);
@@ -82,7 +83,7 @@ class Phases : public Core {
     if (!even || !small_filter || batch * size * int64_t{sizeof(float)} <= 2 * first.threads * L2CacheBytes())
       return;
     shared_images_ = batch, sharing_threads_ = first.threads;
-    input_step_ = Product(first.image.shape) / batch, output_step_ = size;
+    input_bytes_ = Product(first.image.shape) / batch * InfoOf(first.image.type).bytes, output_step_ = size;
     for (Phase& phase : phases) phase.conv.image.shape[0] = phase.conv.threads = 1;
   }
 
@@ -102,14 +103,15 @@ class Phases : public Core {
       for (Phase& phase : phases)
         phase.conv.window[i].input = padding_[i].output, phase.conv.window[i].before -= before;
     }
-    const Image padded(padding_.OutputShape(image_.shape.size(), image_.batch(), image_.channels()));
+    const Image padded(padding_.OutputShape(image_.shape.size(), image_.batch(), image_.channels()),
+                       image_.type);
     for (Phase& phase : phases) phase.conv.image = padded;
     padded_floats_ = Product(padded.shape);
   }
 
   Image image_;
   Window padding_;
-  int64_t padded_floats_ = 0, shared_images_ = 0, sharing_threads_ = 1, input_step_, output_step_;
+  int64_t padded_floats_ = 0, shared_images_ = 0, sharing_threads_ = 1, input_bytes_, output_step_;
   std::vector<std::pair<std::unique_ptr<Core>, int64_t>> cores_;
 };
 
@@ -117,7 +119,7 @@ class Phases : public Core {
 
 // The inputs are the image, the filter of the forward convolution, and the shape of that one's input.
 Candidates<Plan> PlanConvTranspose(const Problem& problem) {
-  const Image image(problem.inputs[0].shape);
+  const Image image(problem.inputs[0].shape, problem.inputs[0].type);
   const int rank = image.shape.size();
   const Operand& filter = problem.inputs[1];
   Dims shape = problem.inputs[2].shape, taps = filter.shape;

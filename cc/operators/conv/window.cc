@@ -36,7 +36,7 @@ Window Window::Of(const Attributes& attributes, DimSpan shape, DimSpan taps) {
   for (size_t i = 0; i + 2 < rank; ++i) {
     WindowAxis& axis = window[5 - rank + i];
     axis = {.input = shape[i + 1], .taps = taps[i], .stride = strides[i], .dilation = dilations[i]};
-    Require(axis.taps > 0, "The window or filter must not be empty");
+    Require(axis.taps > 0, "The window or filter must not have zero elements");
     if (padding == "SAME") {
       axis.output = CeilDiv(axis.input, axis.stride);
       axis.before = std::max<int64_t>(0, axis.after()) / 2;

@@ -7,6 +7,7 @@
 #include "cc/operators/conv/winograd_tiling.h"
 #include "cc/operators/cost.h"
 #include "cc/simd/gemm.h"
+#include "cc/simd/narrow.h"
 
 namespace cpuopt {
 namespace {
@@ -67,12 +68,13 @@ class Winograd : public Core {
             "winograd" +
             ToString({blocking_.transforms_late, tile.depth.outputs, tile.plane.outputs, tile.plane.taps}) +
             conv.FilterFormat()) {
+    finishes_narrow = true;
     const bool temporary = !conv.filter.constant && !blocking_.transforms_late;
     scratch_bytes = sizeof(float) *
                     (blocking_.floats_per_worker() * conv.threads + (temporary ? blocking_.weights() : 0));
   }
 
-  void Run(const Call& call, const simd::Epilogue& epilogue, float* out) const override {
+  void Run(const Call& call, const simd::Epilogue& epilogue, Target out) const override {
     if (!RunTiles(call, epilogue, out)) RunDirectly(conv_, call, epilogue, out);
   }
 
@@ -189,7 +191,7 @@ class Winograd : public Core {
   }
 
   // Returns whether every output was finite.
-  bool RunTiles(const Call& call, const simd::Epilogue& epilogue, float* out) const {
+  bool RunTiles(const Call& call, const simd::Epilogue& epilogue, Target out) const {
     const Blocking& b = blocking_;
     const Derived packed = PackFilter(call);
     const Scratch<float> scratch(b.floats_per_worker(), call.threads.count());
@@ -223,7 +225,7 @@ class Winograd : public Core {
   }
 
   bool Finish(Range tiles, float* products, int64_t columns, const simd::Epilogue& epilogue,
-              float* out) const {
+              Target out) const {
     const Blocking& b = blocking_;
     float* outputs = products + b.points * b.product_step;
     int64_t positions[simd::kMostWinogradPoints], offsets[simd::kMostWinogradPoints];
@@ -232,7 +234,12 @@ class Winograd : public Core {
                                 b.width))
         return false;
       const int count = tiling_.ListOutputs(tiles.begin + i, b.width, positions, offsets);
-      simd::ApplyEpilogue(epilogue, outputs, positions, out, offsets, count, columns);
+      if (epilogue.IsNarrow(out)) {
+        simd::ApplyEpilogue(epilogue.Head(), outputs, positions, outputs, positions, count, columns);
+        simd::FinishNarrow(epilogue, outputs, positions, out, offsets, count, columns);
+      } else {
+        simd::ApplyEpilogue(epilogue, outputs, positions, out.floats(), offsets, count, columns);
+      }
     }
     return true;
   }

@@ -63,6 +63,7 @@ class WinogradGradient : public FilterGradient {
   }
 
  private:
+  Source Gradient(const Call& call) const { return {call.inputs[kGradient], conv_.gradient_type}; }
   bool at_once() const { return rounds_ * shares_ == 1; }
   int64_t Columns(int64_t panel) const { return std::min(width_, conv_.out_channels - panel * width_); }
   // The inputs as [point, tile, depth], and then the gradients as [panel, point, tile, width].
@@ -112,7 +113,7 @@ class WinogradGradient : public FilterGradient {
     const Range tiles = Piece(tiling_.tiles(), count, round), next = Piece(tiling_.tiles(), count, round + 1);
     Transform(call, threads, tiles, transformed);
     const simd::Upcoming next_input = tiling_.InputOf(call, next),
-                         next_gradient = tiling_.OutputOf(call.In(kGradient), next);
+                         next_gradient = tiling_.OutputOf(Gradient(call), next);
     threads.ForRanges(products, MultiplyCycles(depth_, tiles.size(), width_), [&](Range some, int) {
       for (int64_t index = some.begin; index < some.end; ++index) {
         const int64_t point = index / panels_, panel = index % panels_;
@@ -152,15 +153,15 @@ class WinogradGradient : public FilterGradient {
     threads.ForRanges(
         tiles.size(), tiling_.TransformCycles(depth_ + conv_.out_channels), [&](Range some, int) {
           int64_t positions[simd::kMostWinogradPoints], offsets[simd::kMostWinogradPoints];
-          const float* pixels[simd::kMostWinogradPoints];
+          const void* pixels[simd::kMostWinogradPoints];
           for (int64_t i = some.begin; i < some.end; ++i) {
             tiling_.TransformInput(call, tiles.begin + i, transformed + i * row_step_, input_step_);
             const int count = tiling_.ListOutputs(tiles.begin + i, 1, positions, offsets);
             std::fill_n(pixels, tiling_.tile().outputs(), zeros_.data());
             for (int64_t panel = 0; panel < panels_; ++panel) {
               for (int j = 0; j < count; ++j)
-                pixels[positions[j]] = call.In(kGradient) + offsets[j] + panel * width_;
-              simd::WinogradOutputGradient(tiling_.tile(), pixels, Columns(panel),
+                pixels[positions[j]] = (Gradient(call) + (offsets[j] + panel * width_)).data;
+              simd::WinogradOutputGradient(tiling_.tile(), pixels, conv_.gradient_type, Columns(panel),
                                            transformed + GradientsAt(panel, 0) + i * width_, gradient_step_);
             }
           }
@@ -209,7 +210,10 @@ void OfferWinogradGradient(const Convolution& conv, Candidates<Plan>& candidates
   for (const auto& [name, tile] : kWinogradTiles) {
     if (!WinogradTiling::Applies(conv, tile)) continue;
     const WinogradGradient plan(conv, tile);
-    candidates.push_back({name, plan.Cycles(), [plan] { return std::make_unique<WinogradGradient>(plan); }});
+    candidates.push_back({name,
+                          plan.Cycles(),
+                          [plan] { return std::make_unique<WinogradGradient>(plan); },
+                          {FilterGradient::kGradient}});
   }
 }
 

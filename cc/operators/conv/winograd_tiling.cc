@@ -65,24 +65,25 @@ void WinogradTiling::TransformInput(const Call& call, int64_t tile, float* point
     }
     for (size_t part = 0; part < image_.part_channels.size(); ++part) {
       const int64_t channels = image_.part_channels[part];
-      const float* image = call.In(part) + origin[0] * pixels_per_step * channels;
-      const float *pixels[simd::kMostWinogradPoints], **pixel = pixels;
+      const Source image = image_.Part(call, part) + origin[0] * pixels_per_step * channels;
+      const int64_t pixel_bytes = channels * image.element_bytes();
+      const void *pixels[simd::kMostWinogradPoints], **pixel = pixels;
       for (int z = 0; z < planes; ++z) {
         for (int y = 0; y < side; ++y) {
           for (int x = 0; x < side; ++x) {
             const bool inside = (stored[0][z] | stored[1][y] | stored[2][x]) >= 0;
-            *pixel++ =
-                inside ? image + (stored[0][z] + stored[1][y] + stored[2][x]) * channels : zeros_.data();
+            *pixel++ = inside ? image.as<char>() + (stored[0][z] + stored[1][y] + stored[2][x]) * pixel_bytes
+                              : static_cast<const void*>(zeros_.data());
           }
         }
       }
-      simd::WinogradInput(tile_, pixels, channels, points, point_step);
+      simd::WinogradInput(tile_, pixels, image.type, channels, points, point_step);
       points += channels;
     }
   }
 }
 
-simd::Upcoming WinogradTiling::Covered(const float* data, Range tiles, bool input) const {
+simd::Upcoming WinogradTiling::Covered(Source data, Range tiles, bool input) const {
   if (!plain_ || !data || tiles.size() <= 0) return {};
   const auto first = Origin(tiles.begin), last = Origin(tiles.end - 1);
   int64_t size[3];
@@ -106,10 +107,10 @@ simd::Upcoming WinogradTiling::Covered(const float* data, Range tiles, bool inpu
 }
 
 simd::Upcoming WinogradTiling::InputOf(const Call& call, Range tiles) const {
-  return Covered(call.In(0), tiles, true);
+  return Covered(image_.Part(call), tiles, true);
 }
 
-simd::Upcoming WinogradTiling::OutputOf(const float* output, Range tiles) const {
+simd::Upcoming WinogradTiling::OutputOf(Source output, Range tiles) const {
   return Covered(output, tiles, false);
 }
 

@@ -39,7 +39,7 @@ class WinogradTiling {
   // What some tiles of a dense 2D image read, and their part of the output or its gradient; otherwise
   // nothing.
   simd::Upcoming InputOf(const Call& call, Range tiles) const;
-  simd::Upcoming OutputOf(const float* output, Range tiles) const;
+  simd::Upcoming OutputOf(Source output, Range tiles) const;
 
   // Where each of a piece's taps lies in the filter; nowhere if the piece sticks out of it.
   using Taps = std::vector<std::optional<int64_t>>;
@@ -47,7 +47,7 @@ class WinogradTiling {
 
  private:
   simd::WinogradAxis Along(int axis) const { return axis ? tile_.plane : tile_.depth; }
-  simd::Upcoming Covered(const float* data, Range tiles, bool input) const;
+  simd::Upcoming Covered(Source data, Range tiles, bool input) const;
   Taps FindTaps(int64_t piece, DimSpan tap_steps) const;
   // The image and the first output along each axis.
   std::array<int64_t, 4> Origin(int64_t tile) const;

@@ -99,7 +99,7 @@ class Region : public Plan {
       for (int input : first.whole().reusable_inputs) {
         const int64_t old = first.inputs()[input], made = first.outputs()[0];
         if (stretches_[i] || data[made] || !disposable[old] || flow.last_use[old] != steps.begin ||
-            absl::c_count(first.inputs(), old) > 1)
+            absl::c_count(first.inputs(), old) > 1 || flow.values[old].type != flow.values[made].type)
           continue;
         data[made] = data[old], loans[made] = std::move(loans[old]);
       }
@@ -142,7 +142,7 @@ Candidates<Plan> PlanRegion(const Problem& problem) {
                             return std::make_unique<Region>(flow, route, threads);
                           }});
   }
-  return candidates;
+  return TakingAnyTypes(problem, std::move(candidates));
 }
 
 }  // namespace cpuopt

@@ -9,7 +9,7 @@
 namespace cpuopt {
 
 Step::Step(const Attributes& attributes, std::vector<Operand>& values, int threads)
-    : attributes_(attributes) {
+    : attributes_(attributes), inputs_(attributes.Ints("inputs")) {
   const Operator& known = OperatorNamed(attributes.String("op"));
   constexpr std::string_view kSteps[] = {
       "CpuoptConvFilterGrad", "CpuoptEinsum",    "CpuoptElementwise",
@@ -25,13 +25,16 @@ Step::Step(const Attributes& attributes, std::vector<Operand>& values, int threa
                 operand.is_shape == (int(i) == known.shape_input),
             "Input ", i, " of ", known.op, " has the wrong type");
   }
-  const Candidates<Plan> candidates = CheapestFirst(known.plan({attributes_, operands_, threads}));
+  const Candidates<Plan> candidates = CheapestFirst(CandidatesFor({attributes_, operands_, threads}));
   whole_ = Choose(candidates), cycles_ = candidates[0].cycles;
   for (const Operand& output : whole_->outputs) outputs_.push_back(values.size()), values.push_back(output);
   divided_.resize(operands_.size()), joins_.resize(outputs_.size(), kStack);
   auto empty = [](const Operand& operand) { return operand.size() == 0; };
   if (!outputs_.empty() && absl::c_none_of(operands_, empty) && absl::c_none_of(whole_->outputs, empty))
     Divide();
+  for (size_t i = 0; i < joins_.size(); ++i) {
+    if (joins_[i] != kStack && whole_->outputs[i].type != DataType::kFloat32) batch_ = 0;
+  }
 }
 
 void Step::DivideAligned(const Dims& shape, size_t first) {
@@ -102,8 +105,7 @@ Candidates<Plan> Step::PlanPart(int64_t size, DimSpan cold) const {
     if (divided_[i]) operands[i].shape[0] = size;
     operands[i].constant = !divided_[i], operands[i].cold = absl::c_linear_search(cold, inputs()[i]);
   }
-  return CheapestFirst(OperatorNamed(attributes_.String("op"))
-                           .plan({attributes_, operands, 1, absl::c_linear_search(cold, outputs_[0])}));
+  return CheapestFirst(CandidatesFor({attributes_, operands, 1, absl::c_linear_search(cold, outputs_[0])}));
 }
 
 }  // namespace cpuopt

@@ -13,7 +13,7 @@ class Step {
   // Appends its outputs to `values`, which its attribute `inputs` numbers.
   Step(const Attributes& attributes, std::vector<Operand>& values, int threads);
 
-  const Dims& inputs() const { return attributes_.Ints("inputs"); }
+  const Dims& inputs() const { return inputs_; }
   const Dims& outputs() const { return outputs_; }
   const Plan& whole() const { return *whole_; }
   double cycles() const { return cycles_; }
@@ -36,7 +36,7 @@ class Step {
 
   Attributes attributes_;
   std::vector<Operand> operands_;
-  Dims outputs_;
+  Dims inputs_, outputs_;
   std::shared_ptr<const Plan> whole_;
   double cycles_;
   int64_t batch_ = 0;

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "cc/simd/epilogue.h"
+
+namespace cpuopt::simd {
+
+// From float32 or bfloat16, to one of those or to bytes.
+void Convert(Source from, Target to, int64_t count, const ByteRounding* rounding = nullptr);
+
+// Applies what follows the epilogue's Head to `values`, which it may overwrite, and stores them. Row i is at
+// `values + value_rows[i]` and goes to `out + out_rows[i]`.
+void FinishNarrow(const Epilogue& epilogue, float* values, const int64_t* value_rows, Target out,
+                  const int64_t* out_rows, int64_t rows, int64_t columns);
+// For values that follow each other without a gap, in and out.
+inline void FinishNarrow(const Epilogue& epilogue, float* values, Target out, int64_t count) {
+  const int64_t start = 0;
+  FinishNarrow(epilogue, values, &start, out, &start, 1, count);
+}
+
+}  // namespace cpuopt::simd

@@ -8,26 +8,37 @@
 namespace cpuopt {
 namespace {
 
-// The loss of each row of logits, and its gradient. A row's label is a class, or a probability for each.
+// The loss of each row of logits, and its gradient. A row's label is a class, or a probability for each;
+// those broadcast against the logits.
 class CrossEntropy : public Plan {
  public:
   explicit CrossEntropy(const Problem& problem) : labels_(problem.inputs[1].type) {
     const Dims &logits = problem.inputs[0].shape, &labels = problem.inputs[1].shape;
-    Require(logits.size() == 2 && logits[1] > 0, "logits must be 2-D with at least one class, not ",
-            ToString(logits));
-    Require(labels == (labels_ == DataType::kFloat32 ? logits : Dims{logits[0]}), "labels of shape ",
-            ToString(labels), " do not fit logits of shape ", ToString(logits));
-    outputs = {{{logits[0]}}, {logits}};
+    const bool dense = labels_ == DataType::kFloat32;
+    const Dims shape = dense ? Broadcast(logits, labels) : logits;
+    Require(shape.size() == 2 && shape[1] > 0, "logits must be 2-dimensional with at least one class, not ",
+            ToString(shape));
+    Require(dense || labels == Dims{logits[0]}, "labels of shape ", ToString(labels),
+            " do not fit logits of shape ", ToString(logits));
+    outputs = {{{shape[0]}}, {shape}};
+    steps_[0] = BroadcastStrides(logits, shape);
+    if (dense) steps_[1] = BroadcastStrides(labels, shape);
   }
 
   void Run(const Call& call) const override {
     const int64_t classes = outputs[1].shape[1];
     call.threads.ForRanges(outputs[0].size(), 12 * Vectors(classes) + 80, [&](Range rows, int) {
+      std::vector<float> repeated[2];
       for (int64_t row = rows.begin; row < rows.end; ++row) {
-        const float* logits = call.In(0) + row * classes;
+        auto row_of = [&](int input) -> const float* {
+          const float* values = call.In(input) + row * steps_[input][0];
+          if (steps_[input][1]) return values;
+          return repeated[input].assign(classes, *values), repeated[input].data();
+        };
+        const float* logits = row_of(0);
         float* gradient = call.Out(1) + row * classes;
         if (labels_ == DataType::kFloat32) {
-          call.Out()[row] = simd::CrossEntropy(logits, call.In(1) + row * classes, gradient, classes);
+          call.Out()[row] = simd::CrossEntropy(logits, row_of(1), gradient, classes);
           continue;
         }
         const int64_t label = labels_ == DataType::kInt32 ? static_cast<const int32_t*>(call.inputs[1])[row]
@@ -44,6 +55,7 @@ class CrossEntropy : public Plan {
 
  private:
   DataType labels_;
+  Dims steps_[2];
 };
 
 }  // namespace

@@ -254,8 +254,10 @@ absl::Status SecondInputAsShape(InferenceContext* c) {
 }
 
 absl::Status CrossEntropyShape(InferenceContext* c) {
-  ShapeHandle logits;
-  TF_RETURN_IF_ERROR(c->WithRank(c->input(0), 2, &logits));
+  ShapeHandle logits = c->input(0);
+  if (Attr<tensorflow::DataType>(c, "Tlabels") == tensorflow::DT_FLOAT)
+    TF_RETURN_IF_ERROR(BroadcastWith(c, c->input(1), &logits));
+  TF_RETURN_IF_ERROR(c->WithRank(logits, 2, &logits));
   c->set_output(0, c->Vector(c->Dim(logits, 0)));
   c->set_output(1, logits);
   return absl::OkStatus();

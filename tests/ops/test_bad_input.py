@@ -25,7 +25,10 @@ def chain(stage, shapes=1):
 @pytest.mark.parametrize(
     ("cause", "call"),
     [
-        ("size-incompatible", lambda: ops.fused_matmul(normal(2, 3), normal(4, 5))),
+        (
+            r"size-incompatible: In\[0\]: \[2,3\], In\[1\]",
+            lambda: ops.fused_matmul(normal(2, 3), normal(4, 5)),
+        ),
         ("rank", lambda: ops.fused_matmul(normal(2, 3), normal(3))),
         ("BiasAdd needs", lambda: ops.fused_matmul(normal(2, 3), normal(3, 5), bias=normal(4))),
         ("Incompatible shapes", lambda: ops.fused_matmul(normal(2, 3), normal(3, 5), residual=normal(3, 5))),

@@ -9,13 +9,12 @@ from tests.safety.graphs import RECIPES, Inconclusive, compare
 from tf_cpuopt import hook
 
 COUNT = int(os.environ.get("RANDOM_GRAPHS", 200))
-# The first four keep no count, and the others are not about float32.
+# The first four keep no count, and the others need tensors of other types.
 UNCOUNTED = {
     "constant_weights",
     "identities",
     "implied_controls",
     "shapes_from_inputs",
-    "reduced_precision",
     "stock_quantized",
     "widen",
 }

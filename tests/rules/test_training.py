@@ -136,6 +136,24 @@ def test_cross_entropy(shape, sparse):
     assert check(function, logits, labels).fired["cross_entropy"]
 
 
+@pytest.mark.parametrize(
+    "shapes", [[(1, 4), (3, 4)], [(3, 4), (1, 4)], [(3, 4), (3, 1)], [(3, 1), (1, 4)]], ids=str
+)
+def test_dense_labels_broadcast_though_their_shape_function_denies_it(shapes):
+    function = tf.function(
+        lambda logits, labels: tf.raw_ops.SoftmaxCrossEntropyWithLogits(features=logits, labels=labels),
+        input_signature=[tf.TensorSpec([None, None])] * 2,
+    )
+    inputs = [normal(*shape) for shape in shapes]
+    with watching() as rewrites:
+        loss, gradient = function(*inputs)
+    assert rewrites.fired["cross_entropy"]
+    logits, labels = np.broadcast_arrays(*inputs)
+    shares = np.exp(np.float64(logits)) / np.exp(np.float64(logits)).sum(1, keepdims=True)
+    assert_close(loss, -(labels * np.log(shares)).sum(1))
+    assert_close(gradient, shares - labels)
+
+
 def test_a_label_out_of_range_is_an_error():
     inputs = np.int32([0, 3]), normal(2, 3)
     with watching() as rewrites, pytest.raises(tf.errors.InvalidArgumentError, match="label value of 3"):

@@ -21,6 +21,7 @@ from tensorflow.python.eager import context, execute
 from tests.safety.graphs import Inconclusive, Recipe, Step, bare_kernels, compare
 from tests.safety.memory import limit_memory
 from tests.safety.steps import KINDS
+from tests.support import normal, traced, watching
 from tf_cpuopt import native, ops
 from tf_cpuopt.graph import attributes
 
@@ -120,6 +121,11 @@ def _plain(value):
     return value
 
 
+def _chain_in_bytes(x):
+    hidden = ops.fused_conv2d(x, normal(1, 1, 8, 8), activation="relu6")
+    return ops.fused_conv2d(hidden, normal(3, 3, 8, 4), precision="int8", input_range=[0, 6])
+
+
 def _made_by_rules():
     small = [
         Recipe([Step(kind, seed)], mode=mode)
@@ -130,16 +136,21 @@ def _made_by_rules():
         Recipe([Step(kind), Step("norm")], (12, 12, 8), (16, 16), mode="backward")
         for kind in ("conv_block", "dense")
     ]
-    for recipe in small + large:
+    rounding = [recipe._replace(precision="bf16") for recipe in small[::3] + large]
+    with watching() as rewrites:
+        traced(_chain_in_bytes, image := normal(2, 5, 5, 8))(image)
+    nodes = rewrites.nodes
+    for recipe in small + large + rounding:
         with contextlib.suppress(Inconclusive):
-            for node in compare(recipe).nodes:
-                shapes = [_shape_of(value) for value in node.inputs]
-                if node.is_ours and None not in shapes:
-                    inputs = [
-                        Input(tf.as_dtype(v.dtype), shape, v.ints and list(v.ints))
-                        for v, shape in zip(node.inputs, shapes, strict=True)
-                    ]
-                    yield Call(node.op, inputs, {name: _plain(value) for name, value in node.attrs.items()})
+            nodes += compare(recipe).nodes
+    for node in nodes:
+        shapes = [_shape_of(value) for value in node.inputs]
+        if node.is_ours and None not in shapes:
+            inputs = [
+                Input(tf.as_dtype(v.dtype), shape, v.ints and list(v.ints))
+                for v, shape in zip(node.inputs, shapes, strict=True)
+            ]
+            yield Call(node.op, inputs, {name: _plain(value) for name, value in node.attrs.items()})
 
 
 def _shape_of(value):
@@ -162,6 +173,10 @@ def _made_by_hand():
         ops.group_norm(ones(2, 3, 3, 8), groups=2)
         ops.layer_norm(ones(2, 8), addend=ones(2, 8))
         ops.attention(ones(2, 5, 3, 4), ones(2, 7, 3, 4), ones(2, 7, 3, 4))
+        narrow = ones(2, 4, 4, 8, dtype=tf.bfloat16)
+        equations = {"scores_equation": "bqhd,bkhd->bhqk", "output_equation": "bhqk,bkhd->bqhd"}
+        raw.CpuoptAttention(query=narrow, key=narrow, value=narrow, args=[], **equations)
+        raw.CpuoptPool(image=narrow, reduction="Max", ksize=[1, 2, 2, 1], **window)
         raw.CpuoptAssemble(images=[ones(1, 3, 3, 8)] * 2, repeats=[1, 2, 2, 1])
         for dtype, result in (tf.int8, tf.float32), (tf.uint8, tf.uint8):
             steps = {"args": [ones(4)], "fused_ops": ["Mul"], "Tout": result, "input_zero_point": 1}

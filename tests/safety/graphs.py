@@ -21,11 +21,13 @@ import tf_cpuopt
 from tests.safety.steps import KINDS
 from tests.support import watching
 from tf_cpuopt import hook
+from tf_cpuopt.rules.precision import ATTRIBUTES
 
-TOLERANCE = 2e-4  # of a result's largest value, or of 1
-_ROUNDING = 1e-6  # what one step may add in float32, of its largest value
+TOLERANCES = {"fp32": 2e-4, "bf16": 5e-2}  # of a result's largest value, or of 1
+_ROUNDING = {"fp32": 1e-6, "bf16": 4e-3}  # what one step may add, of its largest value
 _SIZES = (1, 2, 3, 4, 5, 8, 8, 9, 16, 17, 32)
 _MOST_ELEMENTS = 12000  # of one example; a graph that outgrows this ends there
+_MOST_WEIGHTS = 1 << 21
 
 
 class Step(NamedTuple):
@@ -42,6 +44,7 @@ class Recipe(NamedTuple):
     mode: str = "forward"
     runner: str = "function"
     poison: float = 0.0  # an element of the second call's input
+    precision: str = "fp32"
 
 
 def _recipe(seed, kept):
@@ -56,6 +59,7 @@ def _recipe(seed, kept):
     while math.prod(sizes) > _MOST_ELEMENTS:
         sizes[sizes.index(max(sizes))] //= 2
     complications = {
+        "precision": rng.choice(["fp32"] * 5 + ["bf16"]),
         "unknown": rng.choice([(0,), (0,), (0,), (0, 1), (0, 1, 2), (1,), (len(sizes),)]),
         "mode": rng.choice(["forward", "backward", "backward", "train"]),
         "runner": rng.choice(["function", "function", "function", "unlowered", "session"]),
@@ -71,7 +75,7 @@ def _recipe(seed, kept):
     )
 
 
-RECIPES = st.builds(_recipe, st.binary(min_size=8, max_size=8), st.integers(0, 255))
+RECIPES = st.builds(_recipe, st.binary(min_size=8, max_size=8), st.integers(0, 511))
 
 
 class Inconclusive(Exception):  # noqa: N818
@@ -214,6 +218,8 @@ class Graph:
             self.variable(key, np.float32(values), trainable)
 
     def variable(self, key, values, trainable=True):
+        if np.size(values) > _MOST_WEIGHTS:
+            raise Inconclusive("a layer is too large")
         if key not in self.variables:
             self.variables[key], self._initial[key] = tf.Variable(values, trainable), (values, trainable)
         return self.variables[key]
@@ -222,7 +228,9 @@ class Graph:
         if self._noise is None:
             return x
         scale = np.abs(x.numpy()[np.isfinite(x)]).max(initial=0)
-        return x + self._noise.standard_normal(x.shape) * _ROUNDING * scale * (x.numpy() != 0)
+        return x + self._noise.standard_normal(x.shape) * _ROUNDING[self.recipe.precision] * scale * (
+            x.numpy() != 0
+        )
 
     def _forward(self, x):
         values = [(self._rounded(x), self.recipe.sizes)]
@@ -340,31 +348,29 @@ def _rewritten(recipe, reference):
 
 
 def _error(actual, expected):
-    """As a multiple of the tolerance. Infinite where the shapes differ, or only one of the two is finite."""
+    """Infinite where the shapes differ, or only one of the two is finite."""
     finite = np.isfinite(expected)
     if not np.array_equal(finite, np.isfinite(actual)):
         return math.inf
-    return (
-        abs(actual[finite] - expected[finite]).max(initial=0)
-        / abs(expected[finite]).max(initial=1)
-        / TOLERANCE
-    )
+    return abs(actual[finite] - expected[finite]).max(initial=0) / abs(expected[finite]).max(initial=1)
 
 
 def compare(recipe):
     """Returns the `Rewrites`."""
     expected, reference = _reference(recipe)
-    with watching() as rewrites:
+    tolerance = TOLERANCES[recipe.precision]
+    # Every product rounds, also those too small to gain by it.
+    with watching() as rewrites, mock.patch.dict(ATTRIBUTES, fp32=recipe.precision):
         actual = _rewritten(recipe, reference)
     assert actual.keys() == expected.keys()
-    wrong = {name: error for name in expected if (error := _error(actual[name], expected[name])) > 1}
+    wrong = {name: error for name in expected if (error := _error(actual[name], expected[name])) > tolerance}
     if wrong and math.inf not in wrong.values():
         noisy = [_reference(recipe, np.random.default_rng(seed))[0] for seed in range(8)]
         if all(max(_error(run[name], expected[name]) for run in noisy) > wrong[name] / 4 for name in wrong):
             raise Inconclusive("rounding errors move the reference as far")
     with contextlib.suppress(tf.errors.OpError), hook.paused():
         stock = wrong and _rewritten(recipe, reference)
-        if wrong and all(_error(actual[name], stock[name]) <= 1 for name in wrong):
+        if wrong and all(_error(actual[name], stock[name]) <= tolerance for name in wrong):
             raise Inconclusive("TensorFlow gives the same answer without us")
     assert not wrong, wrong
     return rewrites

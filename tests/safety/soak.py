@@ -80,6 +80,8 @@ class Soak:
                     job.done() for job in jobs
                 ):
                     time.sleep(1)
+                    if len(resident) % 10 == 0:
+                        gc.collect()  # a dropped model is a cycle of objects, which Python seldom looks for
                     ctypes.CDLL(None).malloc_trim(0)  # what is free but not yet returned is no leak
                     resident.append(memory("VmRSS"))
                     assert tf_cpuopt.stats()["cache_bytes"] <= bound

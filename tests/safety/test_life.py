@@ -130,5 +130,30 @@ def test_a_call_that_runs_out_of_memory_raises_and_works_once_there_is_more():
             resource.setrlimit(resource.RLIMIT_DATA, [resource.RLIM_INFINITY] * 2)
             assert call()[-1, -1] in (1, 4096)
     """
-    # With oneDNN on, TensorFlow's allocator does not survive this limit.
+    # With oneDNN on, TensorFlow's allocator may take all that is left, and then has none for its own tables.
     succeeds(program(code), TF_ENABLE_ONEDNN_OPTS="0")
+
+
+def test_an_output_too_large_for_the_machine_raises_and_the_next_call_works():
+    code = """
+        import pytest
+        column = tf.ones([1 << 22, 1])
+        with pytest.raises(tf.errors.ResourceExhaustedError):
+            tf_cpuopt.ops.fused_matmul(column, column, transpose_b=True)
+        assert work()
+    """
+    succeeds(program(code))
+
+
+def test_a_process_that_is_throttled_as_by_a_cpu_quota():
+    code = """
+        import subprocess
+        from concurrent.futures import ThreadPoolExecutor
+        throttle = "for i in $(seq 40); do kill -STOP $PPID; sleep 0.03; kill -CONT $PPID; sleep 0.02; done"
+        quota = subprocess.Popen(["sh", "-c", throttle])
+        with ThreadPoolExecutor(4) as callers:
+            while quota.poll() is None:
+                assert all(callers.map(work, range(40, 44)))
+        assert quota.returncode == 0
+    """
+    succeeds(program(code), TF_NUM_INTRAOP_THREADS="16")

@@ -15,6 +15,7 @@ import tf_cpuopt
 from tf_cpuopt import hook
 
 _rng = np.random.default_rng(0)
+BF16 = tf.bfloat16
 JOINING = ("chains", "regions")  # these hide the ops that they hold
 
 
@@ -30,6 +31,23 @@ def assert_close(actual, expected, tolerance=2e-5):
         return np.testing.assert_array_equal(actual, expected)
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     return np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale)
+
+
+def rounded(x):
+    return np.float64(np.float32(x).astype(BF16.as_numpy_dtype))
+
+
+def exact(*shape):
+    """Random numbers that bfloat16 holds."""
+    return np.float32(rounded(normal(*shape)))
+
+
+def assert_rounded(actual, expected, dtype):
+    """Within one rounding to `dtype`."""
+    assert actual.dtype == dtype
+    np.testing.assert_allclose(
+        np.float32(actual), expected, rtol=2**-8 if dtype == BF16 else 0, atol=3e-5 * abs(expected).max()
+    )
 
 
 class Rewrites:

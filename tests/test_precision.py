@@ -7,12 +7,8 @@ import tf_keras
 import tf_cpuopt
 from tests import reference
 from tests.rules.test_training import convnet, encoder
-from tests.support import JOINING, assert_close, normal, stock, succeeds, traced, watching
+from tests.support import JOINING, assert_close, normal, rounded, stock, succeeds, traced, watching
 from tf_cpuopt import ops
-
-
-def rounded(x):
-    return np.float64(x.astype(tf.bfloat16.as_numpy_dtype))
 
 
 def quantized(x, axis, signed):

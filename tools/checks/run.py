@@ -17,7 +17,7 @@ PYTEST = ["-m", "pytest", "-q"]
 # Of the last file, the tests of kernels and not those of whole models.
 KERNEL_TESTS = [
     "tests/ops",
-    "tests/test_narrow.py",
+    "tests/rules/test_narrow.py",
     "tests/test_precision.py",
     "-k",
     "not test_precision or bf16 or int8 or nan or narrow",

@@ -30,10 +30,11 @@ class LruCache {
     if (index_.count(key)) return;
     entries_.push_front({std::move(key), std::move(value), bytes});
     index_[entries_.front().key] = entries_.begin();
-    for (bytes_ += bytes; bytes_ > capacity_; entries_.pop_back()) {
-      bytes_ -= entries_.back().bytes;
+    for (bytes += bytes_; bytes > capacity_; entries_.pop_back()) {
+      bytes -= entries_.back().bytes;
       index_.erase(entries_.back().key);
     }
+    bytes_ = bytes;  // only now, since others read it without the lock
   }
 
  private:

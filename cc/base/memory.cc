@@ -50,13 +50,14 @@ class Pool {
 
   void Return(Buffer buffer) {
     std::lock_guard lock(mutex_);
-    counters.scratch_bytes += buffer.bytes();
+    int64_t held = counters.scratch_bytes + buffer.bytes();
     idle_.push_back(std::move(buffer));
     // The plan cache has the other eighth of the budget.
-    while (counters.scratch_bytes > GetSettings().cache_bytes / 8 * 7 || idle_.size() > kMostIdle) {
-      counters.scratch_bytes -= idle_.front().bytes();
+    while (held > GetSettings().cache_bytes / 8 * 7 || idle_.size() > kMostIdle) {
+      held -= idle_.front().bytes();
       idle_.erase(idle_.begin());
     }
+    counters.scratch_bytes = held;
   }
 
  private:

@@ -37,9 +37,8 @@ class LayerNorm : public Core {
         float* y = narrow ? scratch.get(worker) : out.floats() + start;
         simd::NormalizeRows(summand(0), has_addend_ ? summand(1) : nullptr, y, count, length_, epsilon_,
                             center_);
-        const simd::Epilogue here = epilogue.At(start, 0);
-        if (!here.empty()) simd::ApplyEpilogue(narrow ? here.Head() : here, y, y, count, length_);
-        if (narrow) simd::FinishNarrow(here, y, out + start, count * length_);
+        if (narrow || !epilogue.empty())
+          simd::ApplyEpilogue(epilogue.At(start, 0), y, y, out + start, count, length_);
       }
     });
   }
@@ -68,7 +67,7 @@ class GroupNorm : public Core {
     for (int64_t block = 0; block < blocks_; ++block)
       block_pixels_.push_back(Piece(pixels_, blocks_, block).size());
     takes_partials = Partials::kMoments;
-    allows_residual_in_place = true;
+    allows_residual_in_place = finishes_narrow = true;
     reusable_inputs = {0};
     scratch_bytes = 3 * sizeof(float) * Product({batch_, blocks_ + 1, channels_});
   }
@@ -79,15 +78,15 @@ class GroupNorm : public Core {
     const Partials moments = call.partials ? *call.partials : Partials{own.get(), block_pixels_};
     auto for_blocks = [&](auto body) {
       call.threads.ForRanges(
-          batch_ * blocks_, 4 * Vectors(channels_) * pixels_ / blocks_, [&](Range range, int) {
+          batch_ * blocks_, 4 * Vectors(channels_) * pixels_ / blocks_, [&](Range range, int worker) {
             for (int64_t index = range.begin; index < range.end; ++index) {
               const Range pixels = Piece(pixels_, blocks_, index % blocks_);
-              body(index, (index / blocks_ * pixels_ + pixels.begin) * channels_, pixels.size());
+              body(index, (index / blocks_ * pixels_ + pixels.begin) * channels_, pixels.size(), worker);
             }
           });
     };
     if (!call.partials) {
-      for_blocks([&](int64_t index, int64_t start, int64_t pixels) {
+      for_blocks([&](int64_t index, int64_t start, int64_t pixels, int) {
         simd::ColumnMoments(call.In(0) + start, pixels, channels_, own.get() + index * 3 * channels_);
       });
     }
@@ -97,11 +96,13 @@ class GroupNorm : public Core {
              affine.get() + image * 3 * channels_);
       }
     });
-    for_blocks([&](int64_t index, int64_t start, int64_t pixels) {
+    const Scratch<float> spare(epilogue.IsNarrow(out) ? block_pixels_[0] * channels_ : 0,
+                               call.threads.count());
+    for_blocks([&](int64_t index, int64_t start, int64_t pixels, int worker) {
       simd::Epilogue e = epilogue.At(start, 0);
       e.bias = affine.get() + index / blocks_ * 3 * channels_, e.scale = e.bias + channels_,
       e.shift = e.scale + channels_;
-      simd::ApplyEpilogue(e, call.In(0) + start, out.floats() + start, pixels, channels_);
+      simd::ApplyEpilogue(e, call.In(0) + start, spare.get(worker), out + start, pixels, channels_);
     });
   }
 

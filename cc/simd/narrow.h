@@ -17,4 +17,12 @@ inline void FinishNarrow(const Epilogue& epilogue, float* values, Target out, in
   FinishNarrow(epilogue, values, &start, out, &start, 1, count);
 }
 
+// A whole epilogue, on rows without a gap. If it is narrow it works in `spare`, which may be `in`.
+inline void ApplyEpilogue(const Epilogue& epilogue, const float* in, float* spare, Target out, int64_t rows,
+                          int64_t columns) {
+  if (!epilogue.IsNarrow(out)) return ApplyEpilogue(epilogue, in, out.floats(), rows, columns);
+  ApplyEpilogue(epilogue.Head(), in, spare, rows, columns);
+  FinishNarrow(epilogue, spare, out, rows * columns);
+}
+
 }  // namespace cpuopt::simd

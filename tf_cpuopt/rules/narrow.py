@@ -64,7 +64,7 @@ def _can_write(value: Value) -> bool:
     node = value.node
     if node.op == "CpuoptElementwise":
         return not node.attrs["reductions"] or not node.attrs["reductions"][value.index]
-    return node.is_ours and "Tout" in node.attrs and "Quantized" not in node.op
+    return node.op in (*_FACTORS, *_IN_AND_OUT, "CpuoptGroupNorm") and "Tout" in node.attrs
 
 
 def _was_bfloat16(node: Node) -> bool:

@@ -12,6 +12,15 @@ namespace cpuopt::onednn {
 void CapIsa();
 std::string Version();
 
+// The cycles of its multiplications over those of ours, which have vectors of `lanes`. On x86 we have no form
+// between SSE2 and AVX2, and it has AVX.
+inline double RelativeCycles([[maybe_unused]] int64_t lanes) {
+#ifdef __x86_64__
+  if (lanes == 4) return 0.6;
+#endif
+  return 1.1;
+}
+
 // Roughly what the generated code of one primitive takes.
 inline constexpr int64_t kCodeBytes = 128 << 10;
 

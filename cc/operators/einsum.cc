@@ -141,7 +141,8 @@ Candidates<Plan> EinsumCandidates(const std::string& equation, const Problem& pr
         c.columns.count() == 1 || (c.rows.count() == 1 && c.depth.inner_stride(1) == 1 && !c.b_constant);
     const double read =
         StreamCycles(double(c.batch.count()) * c.rows.count() * c.depth.count() * c.columns.count());
-    const double cycles = (dots ? read : 1.2 * c.Cycles()) + 20000;
+    const double cycles =
+        (dots ? read : 1.1 * onednn::RelativeCycles(simd::FloatLanes()) * c.Cycles()) + 20000;
     cores.push_back({"onednn", cycles, [=] { return OneDnnEinsum::Make(einsum, threads); }});
   }
   return Fuse(cores, Fusion(Fusion::Steps::Of(problem, 2), problem, einsum.shape, einsum.column_axes));

@@ -11,7 +11,7 @@ _NARROW = [
 ]
 
 # Each target is compiled again, and only the narrow types gain from those that extend AVX-512.
-_NEVER = "HWY_AVX10_2|HWY_SSE4|HWY_SSSE3|HWY_SVE_256|HWY_SVE2_128|HWY_SVE2|HWY_NEON"
+_NEVER = "HWY_AVX10_2|HWY_AVX3_DL|HWY_SSE4|HWY_SSSE3|HWY_SVE_256|HWY_SVE2_128|HWY_SVE2|HWY_NEON"
 
 cc_library(
     name = "float",
@@ -26,7 +26,7 @@ cc_library(
     copts = _COPTS,
     local_defines = [
         "HWY_SHARED_DEFINE",
-        "'HWY_DISABLED_TARGETS=(%s|HWY_AVX3_SPR|HWY_AVX3_ZEN4|HWY_AVX3_DL|HWY_NEON_BF16)'" % _NEVER,
+        "'HWY_DISABLED_TARGETS=(%s|HWY_AVX3_SPR|HWY_AVX3_ZEN4|HWY_NEON_BF16)'" % _NEVER,
     ],
     textual_hdrs = glob([
         "*-inl.h",

@@ -11,6 +11,9 @@
 #include "cc/simd/gemm.h"
 #include "cc/simd/vector-inl.h"
 
+#if HWY_ARCH_X86_64
+#include <immintrin.h>
+
 HWY_BEFORE_NAMESPACE();
 namespace cpuopt::simd::HWY_NAMESPACE::amx {
 
@@ -139,5 +142,6 @@ HWY_INLINE void Multiply(const Gemm& g, Result result) {
 
 }  // namespace cpuopt::simd::HWY_NAMESPACE::amx
 HWY_AFTER_NAMESPACE();
+#endif
 
 #endif

@@ -8,12 +8,9 @@
 #define HWY_TARGET_INCLUDE "cc/simd/bfloat16.cc"
 #include "hwy/foreach_target.h"
 
+#include "cc/simd/amx-inl.h"
 #include "cc/simd/arm-inl.h"
 #include "cc/simd/gemm-inl.h"
-
-#if HWY_TARGET == HWY_AVX3_SPR
-#include "cc/simd/amx-inl.h"
-#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace cpuopt::simd::HWY_NAMESPACE {

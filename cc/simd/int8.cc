@@ -11,12 +11,9 @@
 #define HWY_TARGET_INCLUDE "cc/simd/int8.cc"
 #include "hwy/foreach_target.h"
 
+#include "cc/simd/amx-inl.h"
 #include "cc/simd/arm-inl.h"
 #include "cc/simd/gemm-inl.h"
-
-#if HWY_TARGET == HWY_AVX3_SPR
-#include "cc/simd/amx-inl.h"
-#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace cpuopt::simd::HWY_NAMESPACE {
@@ -46,13 +43,17 @@ struct Product {
   }
 };
 
-#if HWY_TARGET == HWY_AVX2
-// In assembly, since Highway has no target with it.
-struct AvxVnniProduct {
+#if HWY_TARGET & (HWY_AVX2 | HWY_AVX3)
+// In assembly, since Highway has VNNI only with other extensions, which Cascade Lake and Alder Lake lack.
+struct VnniProduct {
   static constexpr int kPerWord = 4;
 
   static HWY_INLINE IntVec MulAdd(Vec a, Vec b, IntVec sum) {
+#if HWY_TARGET == HWY_AVX2
     asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+#else
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+#endif
     return sum;
   }
 };
@@ -252,8 +253,8 @@ Extremes ExtremesOf(Source values, int64_t count) {
 }
 
 const Arithmetic* Int8() {
-#if HWY_TARGET == HWY_AVX2
-  if (HasAvxVnni()) return With<AvxVnniProduct>();
+#if HWY_TARGET & (HWY_AVX2 | HWY_AVX3)
+  if (HasVnni()) return With<VnniProduct>();
 #elif HWY_TARGET == HWY_AVX3_SPR
   if (HasAmx()) return With<Product, MultiplyInAmx>(9);
 #elif HWY_ARCH_ARM_A64
@@ -272,7 +273,10 @@ HWY_EXPORT(Int8);
 HWY_EXPORT(ExtremesOf);
 
 Extremes ExtremesOf(Source values, int64_t count) { return HWY_DYNAMIC_DISPATCH(ExtremesOf)(values, count); }
-const Arithmetic& Int8() { return *HWY_DYNAMIC_DISPATCH(Int8)(); }
+const Arithmetic& Int8() {
+  static const Arithmetic& chosen = *HWY_DYNAMIC_DISPATCH(Int8)();
+  return chosen;
+}
 
 }  // namespace cpuopt::simd
 #endif

@@ -31,10 +31,10 @@ HWY_EXPORT(FloatLanes);
 
 const char* TargetName() {
   static const auto& name =
-      *new std::string(HWY_DYNAMIC_DISPATCH(TargetName)() + std::string(HasArmDots()   ? "+BF16+I8MM"
-                                                                        : HasAmx()     ? "+AMX"
-                                                                        : HasAvxVnni() ? "+VNNI"
-                                                                                       : ""));
+      *new std::string(HWY_DYNAMIC_DISPATCH(TargetName)() + std::string(HasArmDots() ? "+BF16+I8MM"
+                                                                        : HasAmx()   ? "+AMX"
+                                                                        : HasVnni()  ? "+VNNI"
+                                                                                     : ""));
   return name.c_str();
 }
 
@@ -50,11 +50,11 @@ bool HasArmDots() {
 #endif
 }
 
-bool HasAvxVnni() {
+bool HasVnni() {
 #if HWY_ARCH_X86
-  static const bool has = __builtin_cpu_supports("avxvnni") && GetSettings().max_isa >= Isa::kAvx2Vnni &&
-                          HWY_DYNAMIC_DISPATCH(FloatLanes)() == 8;
-  return has;
+  const Isa cap = GetSettings().max_isa;
+  if (FloatLanes() == 16) return __builtin_cpu_supports("avx512vnni") && cap >= Isa::kAvx512Vnni;
+  return FloatLanes() == 8 && __builtin_cpu_supports("avxvnni") && cap >= Isa::kAvx2Vnni;
 #else
   return false;
 #endif
@@ -77,8 +77,7 @@ void CapTargets() {
   const Isa cap = GetSettings().max_isa;
   if (cap == Isa::kAvx) hwy::DisableTargets(HWY_SSE4 - 1);
   if (cap == Isa::kAvx2 || cap == Isa::kAvx2Vnni) hwy::DisableTargets(HWY_AVX2 - 1);
-  if (cap == Isa::kAvx512) hwy::DisableTargets(HWY_AVX3 - 1);
-  if (cap == Isa::kAvx512Vnni) hwy::DisableTargets(HWY_AVX3_DL - 1);
+  if (cap == Isa::kAvx512 || cap == Isa::kAvx512Vnni) hwy::DisableTargets(HWY_AVX3 - 1);
   if (cap == Isa::kNeon) hwy::DisableTargets(HWY_ALL_SVE);
 }
 

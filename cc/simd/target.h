@@ -11,8 +11,8 @@ const char* TargetName();
 int64_t FloatLanes();
 // Whether this is an Arm CPU with BF16 and I8MM.
 bool HasArmDots();
-// Whether AVX2 is the best vector unit, and has VNNI.
-bool HasAvxVnni();
+// Whether the x86 vectors in use have dot products of bytes.
+bool HasVnni();
 // Whether there are tile registers, and Linux lets this process use them. The first call asks it to.
 bool HasAmx();
 

@@ -207,3 +207,20 @@ def test_stock_fused_conv_is_lowered():
         function, normal(1, 6, 6, 3), normal(3, 3, 3, 4), normal(4), normal(1, 3, 3, 4), reference=expected
     )
     assert rewrites.computing() == ["CpuoptFusedConv"]
+
+
+def test_the_pad_that_grappler_fuses_into_a_3d_convolution_is_kept():
+    pads = [(0, 0), (1, 0), (0, 0), (2, 1), (0, 0)]
+
+    def function(*inputs):
+        attrs = {
+            "num_args": {"i": 0},
+            "strides": {"list": {"i": [1] * 5}},
+            "padding": {"s": b"VALID"},
+            "padding_list": {"list": {"i": np.ravel(pads)}},
+        }
+        return stock_op("_FusedConv3D", inputs, fused_ops=[], **attrs)
+
+    inputs = normal(2, 4, 5, 6, 3), normal(2, 2, 3, 3, 4)
+    rewrites = check(function, *inputs, reference=lambda x, w: reference.conv(np.pad(x, pads), w))
+    assert rewrites.fired["stock_fused_conv"]

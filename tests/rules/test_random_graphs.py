@@ -9,6 +9,7 @@ from tests.safety.graphs import RECIPES, Inconclusive, compare
 from tf_cpuopt import hook
 
 COUNT = int(os.environ.get("RANDOM_GRAPHS", 200))
+LONG = COUNT >= 5000  # such a run goes on after a failure, and does not shrink it
 # The first four keep no count, and the others need tensors of other types.
 UNCOUNTED = {
     "constant_weights",
@@ -21,7 +22,7 @@ UNCOUNTED = {
 
 
 def test_random_graphs():
-    fired, skipped, compared = Counter(), Counter(), set()
+    fired, skipped, compared, failures = Counter(), Counter(), set(), []
 
     @seed(int(os.environ.get("RANDOM_GRAPHS_SEED", 0)))
     @settings(max_examples=COUNT, deadline=None, database=None, suppress_health_check=list(HealthCheck))
@@ -32,11 +33,17 @@ def test_random_graphs():
         except Inconclusive as reason:
             skipped[str(reason)] += 1
             reject()
+        except Exception as failure:
+            if not LONG:
+                raise
+            print(f"\n{recipe}: {failure}", flush=True)
+            failures.append(recipe)
         compared.add(repr(recipe))
 
     agrees()
-    print(f"\n{len(compared)} distinct graphs agree. Inconclusive: {dict(skipped)}")
+    print(f"\n{len(compared)} distinct graphs compared. Inconclusive: {dict(skipped)}")
     print("Graphs in which each rule fired:", {name: fired[name] for name in hook.remapper.rule_names})
+    assert not failures
     assert skipped.total() < COUNT / 20
     unreached = set(hook.remapper.rule_names) - set(fired) - UNCOUNTED
-    assert len(unreached) <= (0 if COUNT >= 5000 else len(fired) / 3), unreached
+    assert len(unreached) <= (0 if LONG else len(fired) / 3), unreached

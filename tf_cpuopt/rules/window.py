@@ -23,7 +23,10 @@ def window_of(attrs: dict[str, Any]) -> dict[str, Any]:
             require(len(attrs[name]) == len(perm) and min(attrs[name]) > 0, f"its {name} are not valid")
             window[name] = tuple(attrs[name][axis] for axis in perm)
             require(window[name][0] == window[name][-1] == 1, f"its {name} span the batch or the channels")
-    if pads := attrs.get("explicit_paddings"):
+    if attrs.get("padding_list"):  # a Pad that Grappler has fused
+        require(attrs["padding"] == "VALID", "it is padded twice")
+        window["padding"] = "EXPLICIT"
+    if pads := attrs.get("explicit_paddings") or attrs.get("padding_list"):
         require(len(pads) == 2 * len(perm))
         window["explicit_paddings"] = tuple(pads[2 * axis + side] for axis in perm for side in (0, 1))
     return window

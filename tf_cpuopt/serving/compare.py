@@ -24,5 +24,14 @@ def difference(actual: np.ndarray, expected: np.ndarray) -> float:
     return largest / (float(np.abs(expected[finite]).max(initial=0)) or 1)
 
 
+def squared_difference(actual: np.ndarray, expected: np.ndarray) -> float:
+    """Relative to the expected values' own squares. Unlike `difference`, it adds up over independent errors."""
+    if (largest := difference(actual, expected)) in (0, np.inf) or expected.dtype.kind not in "fV":
+        return largest
+    finite = np.isfinite(expected)
+    actual, expected = actual[finite].astype(np.float64), expected[finite].astype(np.float64)
+    return float(np.square(actual - expected).sum() / (np.square(expected).sum() or 1))
+
+
 def largest_difference(actual: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray]) -> float:
     return max((difference(actual[name], value) for name, value in expected.items()), default=0.0)

@@ -66,7 +66,8 @@ void OfferOneDnn(const Convolution& conv, Candidates<Core>& candidates) {
     return;
   const double depth = double(conv.window.taps()) * conv.group_in(),
                outputs = double(conv.pixels()) * conv.out_channels;
-  const double cycles = Overlapped(1.1 * conv.groups * MultiplyCycles(conv.pixels(), depth, conv.group_out()),
+  const double cycles = Overlapped(onednn::RelativeCycles(simd::FloatLanes()) * conv.groups *
+                                       MultiplyCycles(conv.pixels(), depth, conv.group_out()),
                                    WeightCycles(depth * conv.out_channels));
   candidates.push_back(
       {"onednn", cycles + StreamCycles(2 * outputs) + 20000, [conv]() -> std::unique_ptr<Core> {

@@ -25,7 +25,7 @@ def difference(actual: np.ndarray, expected: np.ndarray) -> float:
 
 
 def squared_difference(actual: np.ndarray, expected: np.ndarray) -> float:
-    """Relative to the expected values' own squares. Unlike `difference`, it adds up over independent errors."""
+    """Over the expected values' own squares. Unlike `difference`, it adds up over independent errors."""
     if (largest := difference(actual, expected)) in (0, np.inf) or expected.dtype.kind not in "fV":
         return largest
     finite = np.isfinite(expected)

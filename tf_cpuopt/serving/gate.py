@@ -6,6 +6,7 @@ import bisect
 import copy
 import logging
 from collections.abc import Collection, Iterator
+from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.protobuf import meta_graph_pb2
@@ -14,7 +15,7 @@ from tf_cpuopt.rules.precision import ATTRIBUTES
 from tf_cpuopt.serving.freeze import Freezer
 from tf_cpuopt.serving.load import Model, add_call
 from tf_cpuopt.serving.signature import Signature
-from tf_cpuopt.serving.trials import Trials, answers
+from tf_cpuopt.serving.trials import Key, Trials, answers
 
 log = logging.getLogger("tf_cpuopt")
 
@@ -39,29 +40,32 @@ def sensitive_layers(
                 node.attr["precision"].s = b"fp32"
         return add_call(session, graph, signature, library)
 
-    def error(fetches: list[str], calls: int | None = None) -> float:
-        inputs = trials.calls[signature][:calls]
-        actual = answers(lambda s: Model(session, s, fetches), {signature: inputs})
-        wanted = [key for key in keys if key[1] < len(inputs)]
-        return max(trials.errors(actual, wanted, tolerance).values(), default=0)
+    def results(fetches: list[str], calls: int | None = None) -> dict[Key, Any]:
+        return answers(lambda s: Model(session, s, fetches), {signature: trials.calls[signature][:calls]})
 
-    def errors_keeping(kept: Collection[str]) -> Iterator[float]:
+    def errors_keeping(kept: Collection[str]) -> Iterator[dict[Key, float]]:
         for attribute in dict.fromkeys([precision, ATTRIBUTES[precision]]):
             library, _ = freezer.rewritten(signature.name, attribute, kept)
-            yield error(add_call(session, graph, signature, library))
+            yield trials.errors(results(add_call(session, graph, signature, library)), keys, tolerance)
 
-    if (at_first := max(errors_keeping(()))) <= tolerance:
+    def suffices(kept: Collection[str]) -> bool:
+        return all(error <= tolerance for errors in errors_keeping(kept) for error in errors.values())
+
+    errors = [pair for found in errors_keeping(()) for pair in found.items()]
+    if (at_first := max((error for _, error in errors), default=0)) <= tolerance:
         return []
     log.info(
         "%s in %s differs by %.1e; trying its %d layers", signature.name, precision, at_first, len(layers)
     )
     # All are added before any runs, since a session goes through its whole graph after each addition.
     variants = {layer: reducing_only(layer) for layer in layers}
-    alone = {layer: error(fetches, calls=keys[0][1] + 1) for layer, fetches in variants.items()}
+    first_call = min(call for (_, call, _), _ in errors)
+    ranking = {key for key, _ in errors if key[1] == first_call}
+    alone = {
+        layer: trials.squared_error(results(variants[layer], first_call + 1), ranking) for layer in layers
+    }
     ranked = sorted(alone, key=lambda layer: -alone[layer])
-    count = bisect.bisect_left(
-        range(len(ranked)), True, 1, key=lambda n: all(e <= tolerance for e in errors_keeping(ranked[:n]))
-    )
+    count = bisect.bisect_left(range(len(ranked)), True, 1, key=lambda n: suffices(ranked[:n]))
     if count >= len(ranked):
         raise ValueError(
             f"'{signature.name}' differs from the source by {at_first:.1e} in {precision}, and by more than "

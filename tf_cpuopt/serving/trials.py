@@ -13,7 +13,7 @@ from tensorflow.core.protobuf import meta_graph_pb2
 
 from tf_cpuopt import hook
 from tf_cpuopt.serving import source
-from tf_cpuopt.serving.compare import difference
+from tf_cpuopt.serving.compare import difference, squared_difference
 from tf_cpuopt.serving.load import Model, open_session
 from tf_cpuopt.serving.signature import Signature
 
@@ -85,6 +85,11 @@ class Trials:
     def _answers_of(self, directory: Path) -> dict[Key, Any]:
         with open_session(directory, self._graph) as session:
             return answers(lambda signature: Model(session, signature), self.calls)
+
+    def squared_error(self, actual: Mapping[Key, Any], keys: Iterable[Key]) -> float:
+        return sum(
+            squared_difference(actual[key], self._expected[key]) if key in actual else np.inf for key in keys
+        )
 
     def errors(self, actual: Mapping[Key, Any], keys: Iterable[Key], tolerance: float) -> dict[Key, float]:
         """Leaves out the outputs that are random in the source."""

@@ -186,14 +186,25 @@ def three_layers(tmp_path_factory):
     return save(tmp_path_factory.mktemp("models") / "model", serve, first, second, third), weights
 
 
-def test_the_gate_keeps_the_sensitive_layer_in_float32(three_layers, tmp_path):
+def test_the_gate_keeps_the_sensitive_layer_in_bfloat16(three_layers, tmp_path):
     (source, weights), x = three_layers, normal(50, 64)
     result = tf_cpuopt.optimize(source, tmp_path / "int8", "int8", (normal(20, 64) for _ in range(3)))
-    (kept,) = result.kept_in_fp32["serving_default"]
+    (kept,) = result.kept_in_bf16["serving_default"]
     assert kept.endswith("sensitive") and len(result.reduced["serving_default"]) == 2
     assert 1e-3 < result.differences["serving_default"] < 5e-2
     assert_close(tf_cpuopt.load(result.target)(x)["output_0"], x @ weights[0] @ weights[1] @ weights[2], 5e-2)
     assert "int8" in str(tf_cpuopt.explain(result.target))
+
+
+@pytest.mark.parametrize("precision", ["bf16", "int8"])
+def test_the_gate_keeps_a_layer_that_cancels_in_float32(tmp_path, precision):
+    first, second = normal(2, 64, 64) / 8
+    second[1], outliers = -second[0], np.float32([3000, 3000, *[0] * 62])
+    source = save(tmp_path / "model", lambda x: tf.matmul(x @ first + outliers, second, name="sensitive"))
+    result = tf_cpuopt.optimize(source, tmp_path / "out", precision, [normal(20, 64)])
+    (kept,), x = result.kept_in_fp32["serving_default"], normal(50, 64)
+    assert kept.endswith("sensitive") and not result.kept_in_bf16["serving_default"]
+    assert_close(tf_cpuopt.load(result.target)(x)["output_0"], x @ first @ second, 5e-2)
 
 
 @pytest.mark.parametrize("precision", ["bf16", "int8"])
@@ -237,5 +248,5 @@ def test_the_gate_tries_the_layers_of_a_loop(three_layers, tmp_path):
         tmp_path / "loop", lambda x: tf.while_loop(lambda x: True, body, [x], maximum_iterations=2)[0]
     )
     result = tf_cpuopt.optimize(source, tmp_path / "int8", "int8", [normal(20, 64)])
-    (kept,) = result.kept_in_fp32["serving_default"]
+    (kept,) = result.kept_in_bf16["serving_default"]
     assert kept.endswith("sensitive") and result.reduced["serving_default"]

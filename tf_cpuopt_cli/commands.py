@@ -96,8 +96,11 @@ def _optimize(arguments: Namespace) -> str:
     ]
     if arguments.precision != "fp32":
         header += [f"Layers in {arguments.precision}", "Kept in fp32"]
+        kept = [result.kept_in_fp32]
+        if arguments.precision == "int8":
+            header, kept = [*header, "Kept in bf16"], [*kept, result.kept_in_bf16]
         for row in rows:
-            row += [str(len(result.reduced.get(row[0], ()))), " ".join(result.kept_in_fp32.get(row[0], ()))]
+            row += [str(len(result.reduced.get(row[0], ()))), *(" ".join(by.get(row[0], ())) for by in kept)]
     return f"Wrote {result.target}\n{table(header, rows)}"
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -131,7 +131,7 @@ class Graph:
         self.fired: Counter[str] = Counter()
         self.reasons: dict[Node, str] = {}  # why a rule that came close declined a node
         self.precision = "fp32"  # the value that ops which multiply get for their attribute of this name
-        self.kept_in_fp32: Collection[str] = ()  # but for those with these names
+        self.kept: Mapping[str, str] = {}  # but for those with these names, which get these values
         self.reduced: list[str] = []  # and the names of those that got it
         self._serial = itertools.count()
 

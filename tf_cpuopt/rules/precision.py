@@ -84,7 +84,9 @@ def reduced_precision(graph: Graph) -> None:
             continue
         if any(old.op in MULTIPLY and old.output.dtype == BFLOAT16 for old in node.covers):
             node.attrs["precision"] = ATTRIBUTES["bf16"]
-        if graph.precision == "fp32" or node.name in graph.kept_in_fp32:
+        if node.name in graph.kept:
+            node.attrs["precision"] = graph.kept[node.name]
+        if graph.precision == "fp32" or node.name in graph.kept:
             continue
         if graph.precision == "int8":
             if not _gains_from_int8(node):

@@ -124,15 +124,15 @@ class Freezer:
         self,
         signature: str,
         precision: str,
-        kept_in_fp32: Collection[str] = (),
+        kept: Mapping[str, str] | None = None,
         skipped: Collection[str] = (),
     ) -> tuple[function_pb2.FunctionDefLibrary, list[str]]:
         """The signature's function, last, after those that it needs and the model lacks; and the names of
-        the layers that have the attribute `precision`.
+        the layers that have the attribute `precision`. Those in `kept` get its value instead.
         """
 
         def prepare(graph: Graph) -> None:
-            graph.precision, graph.kept_in_fp32 = precision, kept_in_fp32
+            graph.precision, graph.kept = precision, kept or {}
 
         call = call_node(self._graph, signature)
         names = {index: name for index, name in enumerate(call.input) if name in self._variables}

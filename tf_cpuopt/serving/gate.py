@@ -1,11 +1,11 @@
-"""Finds the layers that must stay in float32 for a signature to be within a tolerance."""
+"""Finds the layers that must stay in a higher precision for a signature to be within a tolerance."""
 
 from __future__ import annotations
 
 import bisect
 import copy
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -27,8 +27,11 @@ def sensitive_layers(
     trials: Trials,
     precision: str,
     tolerance: float,
-) -> list[str]:
-    """The most sensitive first. Every layer is made to round, even where this CPU would not gain by it."""
+) -> dict[str, str]:
+    """Each with "fp32" or "bf16", the most sensitive first.
+
+    The tolerance must hold both on this CPU and on one where every layer gains by rounding.
+    """
     freezer, keys = Freezer(graph, session), trials.keys(signature)
     apart = ("projections", "narrow", "chains", "regions")  # so that each layer is a node of its own
     all_reduced, layers = freezer.rewritten(signature.name, precision, skipped=apart)
@@ -43,17 +46,21 @@ def sensitive_layers(
     def results(fetches: list[str], calls: int | None = None) -> dict[Key, Any]:
         return answers(lambda s: Model(session, s, fetches), {signature: trials.calls[signature][:calls]})
 
-    def errors_keeping(kept: Collection[str]) -> Iterator[dict[Key, float]]:
-        for attribute in dict.fromkeys([precision, ATTRIBUTES[precision]]):
-            library, _ = freezer.rewritten(signature.name, attribute, kept)
+    def errors_keeping(kept: Mapping[str, str]) -> Iterator[dict[Key, float]]:
+        where_faster = ATTRIBUTES[precision], {layer: ATTRIBUTES[name] for layer, name in kept.items()}
+        for attributes in [(precision, kept), where_faster][: 1 + ((precision, kept) != where_faster)]:
+            library, _ = freezer.rewritten(signature.name, *attributes)
             yield trials.errors(results(add_call(session, graph, signature, library)), keys, tolerance)
 
-    def suffices(kept: Collection[str]) -> bool:
-        return all(error <= tolerance for errors in errors_keeping(kept) for error in errors.values())
+    def fewest(kept: Callable[[int], Mapping[str, str]], least: int, most: int) -> int:
+        def suffices(count: int) -> bool:
+            return all(e <= tolerance for errors in errors_keeping(kept(count)) for e in errors.values())
 
-    errors = [pair for found in errors_keeping(()) for pair in found.items()]
+        return bisect.bisect_left(range(most), True, least, key=suffices)
+
+    errors = [pair for found in errors_keeping({}) for pair in found.items()]
     if (at_first := max((error for _, error in errors), default=0)) <= tolerance:
-        return []
+        return {}
     log.info(
         "%s in %s differs by %.1e; trying its %d layers", signature.name, precision, at_first, len(layers)
     )
@@ -65,10 +72,14 @@ def sensitive_layers(
         layer: trials.squared_error(results(variants[layer], first_call + 1), ranking) for layer in layers
     }
     ranked = sorted(alone, key=lambda layer: -alone[layer])
-    count = bisect.bisect_left(range(len(ranked)), True, 1, key=lambda n: suffices(ranked[:n]))
+    count = fewest(lambda n: dict.fromkeys(ranked[:n], "fp32"), 1, len(ranked))
     if count >= len(ranked):
         raise ValueError(
             f"'{signature.name}' differs from the source by {at_first:.1e} in {precision}, and by more than "
             f"the tolerance of {tolerance:g} with even one layer in it. Nothing was written."
         )
-    return ranked[:count]
+
+    def in_tiers(exact: int) -> dict[str, str]:
+        return {layer: "fp32" if rank < exact else "bf16" for rank, layer in enumerate(ranked[:count])}
+
+    return in_tiers(fewest(in_tiers, 0, count) if precision == "int8" else count)

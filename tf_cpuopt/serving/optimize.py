@@ -37,6 +37,7 @@ class Optimized:
     # By signature, the layers in the precision asked for, and those too sensitive for it.
     reduced: dict[str, list[str]]
     kept_in_fp32: dict[str, list[str]]
+    kept_in_bf16: dict[str, list[str]]
 
 
 @contextlib.contextmanager
@@ -61,7 +62,7 @@ def _rewrite(
     graph: meta_graph_pb2.MetaGraphDef,
     session: tf.compat.v1.Session,
     precision: str,
-    kept: Mapping[str, list[str]],
+    kept: Mapping[str, Mapping[str, str]],
 ) -> dict[str, list[str]]:
     """Only the signatures in `kept` get the precision. Returns the layers that did."""
     freezer, library = Freezer(graph, session), graph.graph_def.library
@@ -70,7 +71,8 @@ def _rewrite(
         log.info("Rewriting %s", name)
         if call_node(graph, name) is not None:
             attribute = ATTRIBUTES[precision if name in kept else "fp32"]
-            result, reduced[name] = freezer.rewritten(name, attribute, kept.get(name, ()))
+            exceptions = {layer: ATTRIBUTES[higher] for layer, higher in kept.get(name, {}).items()}
+            result, reduced[name] = freezer.rewritten(name, attribute, exceptions)
             results.append(result)
     functions = {function.signature.name: function for function in library.function}
     for function in (function for result in results for function in result.function):
@@ -113,7 +115,7 @@ def optimize(
 
     The check uses the batches of `calibration`, each an array, a tuple or a dict, or else random inputs.
     `tolerance` bounds each output's largest difference over its largest value. With a `precision` of "bf16"
-    or "int8", the most sensitive layers stay in float32 until it is met.
+    or "int8", the most sensitive layers stay in a higher one until it is met.
     """
     if precision not in ATTRIBUTES:
         raise ValueError(f"precision={precision!r} is not supported; use one of {', '.join(ATTRIBUTES)}")
@@ -154,4 +156,8 @@ def optimize(
             ),
             name,
         )
-    return Optimized(str(destination), sources.format_version(graph), differences, reduced, kept)
+    in_fp32, in_bf16 = (
+        {name: [layer for layer in layers if layers[layer] == higher] for name, layers in kept.items()}
+        for higher in ("fp32", "bf16")
+    )
+    return Optimized(str(destination), sources.format_version(graph), differences, reduced, in_fp32, in_bf16)

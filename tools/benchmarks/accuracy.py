@@ -71,13 +71,14 @@ def compare(name: str, inputs: np.ndarray, directory: Path) -> None:
     for precision, result in results.items():
         model = tf_cpuopt.load(result.target)
         picks[precision] = np.array([model(x[None])["output_0"].argmax() for x in held_out])
-        kept = sum(map(len, result.kept_in_fp32.values()))
+        kept = [sum(map(len, layers.values())) for layers in (result.kept_in_fp32, result.kept_in_bf16)]
         agree, ratio = (
             np.mean(picks[precision] == picks["fp32"]),
             timings["fp32"].p50_ms / timings[precision].p50_ms,
         )
         print(
-            f"{name}, {precision}: {agree:.1%} of {len(held_out)} agree, {ratio:.2f}x, {kept} layers in fp32"
+            f"{name}, {precision}: {agree:.1%} of {len(held_out)} agree, {ratio:.2f}x,",
+            f"{kept[0]} layers kept in fp32 and {kept[1]} in bf16",
         )
 
 

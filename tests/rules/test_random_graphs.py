@@ -39,6 +39,8 @@ def test_random_graphs():
             print(f"\n{recipe}: {failure}", flush=True)
             failures.append(recipe)
         compared.add(repr(recipe))
+        if len(compared) % 1000 == 0:
+            print(len(compared), end=" ", flush=True)
 
     agrees()
     print(f"\n{len(compared)} distinct graphs compared. Inconclusive: {dict(skipped)}")

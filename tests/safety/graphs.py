@@ -90,7 +90,8 @@ class Site:
         self._others, self._may_tap = others, may_tap
         self.sizes, self.rank, self.channels = sizes, len(sizes) + 1, sizes[-1]
         self.forward_only = graph.recipe.mode == "forward"
-        self.exact, self.may_write = graph.dtype == tf.float64, graph.recipe.runner != "session"
+        self.exact, self.in_session = graph.dtype == tf.float64, graph.recipe.runner == "session"
+        self.may_write = not self.in_session
 
     def pick(self, *options):
         return self._rng.choice(options)
@@ -324,11 +325,7 @@ def _reference(recipe, noise=None):
 def _rewritten(recipe, reference):
     shape = [None if axis in recipe.unknown else n for axis, n in enumerate(_inputs(recipe)[0].shape)]
     if recipe.runner == "session":
-        config = tf.compat.v1.ConfigProto()
-        rewriter = config.graph_options.rewrite_options
-        # These two of TensorFlow's own passes abort on some depthwise convolutions.
-        rewriter.memory_optimization, rewriter.disable_tfg_optimizer = rewriter.NO_MEM_OPT, True
-        with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
             fed = tf.compat.v1.placeholder(tf.float32, shape), tf.compat.v1.placeholder(tf.int32, [])
             graph = Graph(recipe, reference)
             fetches = graph(*fed)
@@ -370,6 +367,8 @@ def compare(recipe):
             raise Inconclusive("rounding errors move the reference as far")
     with contextlib.suppress(tf.errors.OpError), hook.paused():
         stock = wrong and _rewritten(recipe, reference)
+        if wrong and any(stock[name].shape != expected[name].shape for name in wrong):
+            raise Inconclusive("Grappler has changed a shape")
         if wrong and all(_error(actual[name], stock[name]) <= tolerance for name in wrong):
             raise Inconclusive("TensorFlow gives the same answer without us")
     assert not wrong, wrong

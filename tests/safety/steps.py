@@ -295,7 +295,8 @@ def downsample(s, x):
 @step(ranks=(4,))
 def depthwise(s, x):
     x, sizes = padded(s, x)
-    window, multiplier = window_for(s, sizes), s.pick(1, 1, 2)
+    # In a session Grappler fuses it without its explicit padding, and then aborts.
+    window, multiplier = window_for(s, sizes, explicit=not s.in_session), s.pick(1, 1, 2)
     window = window._replace(strides=window.strides[:1] * 2)
     w = s.kernel(*window.taps, s.channels, multiplier, fan=math.prod(window.taps))
 

@@ -52,11 +52,11 @@ def sensitive_layers(
             library, _ = freezer.rewritten(signature.name, *attributes)
             yield trials.errors(results(add_call(session, graph, signature, library)), keys, tolerance)
 
-    def fewest(kept: Callable[[int], Mapping[str, str]], least: int, most: int) -> int:
+    def fewest(kept: Callable[[int], Mapping[str, str]], least: int, allowed: float) -> int:
         def suffices(count: int) -> bool:
-            return all(e <= tolerance for errors in errors_keeping(kept(count)) for e in errors.values())
+            return all(e <= allowed for errors in errors_keeping(kept(count)) for e in errors.values())
 
-        return bisect.bisect_left(range(most), True, least, key=suffices)
+        return bisect.bisect_left(range(len(layers)), True, least, key=suffices)
 
     errors = [pair for found in errors_keeping({}) for pair in found.items()]
     if (at_first := max((error for _, error in errors), default=0)) <= tolerance:
@@ -72,14 +72,19 @@ def sensitive_layers(
         layer: trials.squared_error(results(variants[layer], first_call + 1), ranking) for layer in layers
     }
     ranked = sorted(alone, key=lambda layer: -alone[layer])
-    count = fewest(lambda n: dict.fromkeys(ranked[:n], "fp32"), 1, len(ranked))
+
+    def in_tiers(exact: int, count: int) -> dict[str, str]:
+        return {layer: "fp32" if rank < exact else "bf16" for rank, layer in enumerate(ranked[:count])}
+
+    if precision == "int8":
+        # The layers that leave it for bfloat16 may use up half of the tolerance.
+        exact = fewest(lambda n: in_tiers(n, len(ranked)), 0, tolerance / 2)
+        count = fewest(lambda n: in_tiers(exact, n), 1, tolerance)
+    else:
+        exact = count = fewest(lambda n: in_tiers(n, n), 1, tolerance)
     if count >= len(ranked):
         raise ValueError(
             f"'{signature.name}' differs from the source by {at_first:.1e} in {precision}, and by more than "
             f"the tolerance of {tolerance:g} with even one layer in it. Nothing was written."
         )
-
-    def in_tiers(exact: int) -> dict[str, str]:
-        return {layer: "fp32" if rank < exact else "bf16" for rank, layer in enumerate(ranked[:count])}
-
-    return in_tiers(fewest(in_tiers, 0, count) if precision == "int8" else count)
+    return in_tiers(exact, count)

@@ -25,7 +25,7 @@ from tf_cpuopt.serving.trials import Trials
 
 log = logging.getLogger("tf_cpuopt")
 
-DEFAULT_TOLERANCES = {"fp32": 1e-3, "bf16": 1e-2, "int8": 4e-2}
+DEFAULT_TOLERANCES = {"fp32": 1e-3, "bf16": 1e-2, "int8": 3e-2}
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,18 @@ def test_a_value_that_float32_code_reads_is_not_rounded():
     assert_close(actual[1], function(x)[1])
 
 
+def test_float32_attention_of_widened_inputs_rounds_nothing():
+    def function(x):
+        wide = tf.cast(x, tf.float32)
+        return ops.attention(wide, wide, wide)
+
+    x = (normal(2, 30, 3, 16) / 2).astype(BF16.as_numpy_dtype)
+    with watching() as rewrites:
+        y = traced(function, x)(x)
+    assert not rewrites.fired["narrow"]
+    assert_close(y, function(x))
+
+
 def test_casts_are_fused_into_the_ops():
     x, w = exact(50, 64), normal(64, 32)
 

@@ -13,10 +13,12 @@ from tf_cpuopt.graph.groups import Groups
 from tf_cpuopt.graph.ir import BFLOAT16, FLOAT, VIEWS, Graph, Node, Value
 from tf_cpuopt.rules import epilogue
 from tf_cpuopt.rules.in_place import become
+from tf_cpuopt.rules.precision import multiplied_bfloat16
 from tf_cpuopt.rules.weights import is_weight
 
 _MEASURE = ("Shape", "Size")
-_IN_AND_OUT = ("CpuoptPool", "CpuoptLayerNorm", "CpuoptAttention", "CpuoptElementwise")
+_BF16 = ("bf16", "allow_bf16")
+_OTHER_WRITERS = ("CpuoptPool", "CpuoptLayerNorm", "CpuoptGroupNorm", "CpuoptAttention")
 # The inputs that are multiplied, and can be bfloat16.
 _FACTORS = {
     "CpuoptEinsum": (0, 1),
@@ -38,13 +40,17 @@ def _rounds(node: Node) -> bool:
     return precision == "bf16" or (precision == "allow_bf16" and native.configuration["multiplies_bfloat16"])
 
 
-def _is_rounded(value: Value, user: Node) -> bool:
+def _places(value: Value, user: Node) -> set[int]:
+    return {index for index, given in enumerate(user.inputs) if given is value}
+
+
+def _is_rounded(graph: Graph, value: Value, user: Node) -> bool:
     """Whether all that `user` does with it is to multiply it in bfloat16."""
-    places = {index for index, given in enumerate(user.inputs) if given is value}
-    if user.op == "CpuoptAttention":
-        return max(places) < 3 and _rounds(value.unviewed().node)
+    if user.op == "CpuoptAttention":  # which multiplies in the type of its inputs
+        allowed = graph.precision in _BF16 or multiplied_bfloat16(user)
+        return allowed and max(_places(value, user)) < 3 and native.configuration["multiplies_bfloat16"]
     factors = range(user.attrs["parts"]) if user.op == "CpuoptFusedConv" else _FACTORS.get(user.op, ())
-    return _rounds(user) and places <= set(factors)
+    return _rounds(user) and _places(value, user) <= set(factors)
 
 
 def _is_residual(value: Value, user: Node) -> bool:
@@ -55,16 +61,16 @@ def _is_residual(value: Value, user: Node) -> bool:
 
 
 def _can_read(value: Value, user: Node) -> bool:
-    if user.op in _IN_AND_OUT:
-        return user.op == "CpuoptElementwise" or value in user.inputs[: user.attrs.get("summands", 3)]
-    return _is_residual(value, user)
+    if user.op == "CpuoptLayerNorm":
+        return value in epilogue.core_inputs(user)
+    return user.op in ("CpuoptPool", "CpuoptElementwise") or _is_residual(value, user)
 
 
 def _can_write(value: Value) -> bool:
     node = value.node
     if node.op == "CpuoptElementwise":
         return not node.attrs["reductions"] or not node.attrs["reductions"][value.index]
-    return node.op in (*_FACTORS, *_IN_AND_OUT, "CpuoptGroupNorm") and "Tout" in node.attrs
+    return node.op in (*_FACTORS, *_OTHER_WRITERS) and "Tout" in node.attrs
 
 
 def _was_bfloat16(node: Node) -> bool:
@@ -80,15 +86,17 @@ def _should_narrow(graph: Graph, group: list[Value]) -> bool:
     widened = [value for value in made if _casts(value.node, BFLOAT16, FLOAT)]
     if any(map(is_weight, (value.node.inputs[0] for value in widened))):
         return False
-    if not all(value in widened or _can_write(value) for value in made):
+    if not made or not all(value in widened or _can_write(value) for value in made):
         return False
     uses = [(v, user) for v in group for user in v.users if user.op not in VIEWS and user.op not in _MEASURE]
-    others = [(v, user) for v, user in uses if not (_is_rounded(v, user) or _casts(user, FLOAT, BFLOAT16))]
+    others = [
+        (v, user) for v, user in uses if not (_is_rounded(graph, v, user) or _casts(user, FLOAT, BFLOAT16))
+    ]
     if not all(itertools.starmap(_can_read, others)):
         return False
     if made == widened or not others:
         return bool(uses)
-    if graph.precision not in ("bf16", "allow_bf16") and not all(_was_bfloat16(user) for _, user in others):
+    if graph.precision not in _BF16 and not all(_was_bfloat16(user) for _, user in others):
         return False
     between_layers = all(_rounds(v.node) for v in made) and all(u.op != "CpuoptElementwise" for _, u in uses)
     return len(others) < len(uses) or between_layers
@@ -121,7 +129,7 @@ def _groups(graph: Graph) -> Groups[Value]:
 
 
 def narrow(graph: Graph) -> None:
-    if not any(_rounds(node) or node.op == "Cast" for node in graph.nodes):
+    if not any(_rounds(node) or node.op in ("Cast", "CpuoptAttention") for node in graph.nodes):
         return
     chosen = [value for group in _groups(graph) if _should_narrow(graph, group) for value in group]
     narrowed = set(chosen)

@@ -75,6 +75,11 @@ def _known_range(value: Value) -> tuple[float, ...]:
     return (0.0, 6.0) if _ends_in_relu6(value) else _trained_range(value)
 
 
+def multiplied_bfloat16(node: Node) -> bool:
+    """In the user's graph."""
+    return any(old.op in MULTIPLY and old.output.dtype == BFLOAT16 for old in node.covers)
+
+
 def reduced_precision(graph: Graph) -> None:
     for node in graph.in_order():
         if not node.is_ours or "precision" not in node.attrs:
@@ -82,7 +87,7 @@ def reduced_precision(graph: Graph) -> None:
         # An op that the user called by hand says its own precision.
         if node.source is not None or node.attrs["precision"] != "fp32" or node.attrs.get("depthwise"):
             continue
-        if any(old.op in MULTIPLY and old.output.dtype == BFLOAT16 for old in node.covers):
+        if multiplied_bfloat16(node):
             node.attrs["precision"] = ATTRIBUTES["bf16"]
         if node.name in graph.kept:
             node.attrs["precision"] = graph.kept[node.name]

@@ -47,8 +47,9 @@ def sensitive_layers(
         return answers(lambda s: Model(session, s, fetches), {signature: trials.calls[signature][:calls]})
 
     def errors_keeping(kept: Mapping[str, str]) -> Iterator[dict[Key, float]]:
+        always = precision, kept
         where_faster = ATTRIBUTES[precision], {layer: ATTRIBUTES[name] for layer, name in kept.items()}
-        for attributes in [(precision, kept), where_faster][: 1 + ((precision, kept) != where_faster)]:
+        for attributes in [always] if always == where_faster else [always, where_faster]:
             library, _ = freezer.rewritten(signature.name, *attributes)
             yield trials.errors(results(add_call(session, graph, signature, library)), keys, tolerance)
 

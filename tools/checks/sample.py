@@ -16,7 +16,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Function]) -> None:
     cases: dict[Callable[..., object], list[pytest.Function]] = defaultdict(list)
     for item in items:
-        if "succeeds" not in item.function.__code__.co_names:  # a new process would not be emulated
+        # A new process would not be emulated.
+        if {"python", "succeeds"}.isdisjoint(item.function.__code__.co_names):
             cases[item.function].append(item)
     most = config.getoption("cases")
     kept = {

@@ -5,7 +5,7 @@ from collections import Counter
 
 from hypothesis import HealthCheck, given, reject, seed, settings
 
-from tests.safety.graphs import RECIPES, Inconclusive, compare
+from tests.safety.graphs import RECIPES, Inconclusive, Recipe, Step, compare
 from tf_cpuopt import hook
 
 COUNT = int(os.environ.get("RANDOM_GRAPHS", 200))
@@ -49,3 +49,7 @@ def test_random_graphs():
     assert skipped.total() < COUNT / 20
     unreached = set(hook.remapper.rule_names) - set(fired) - UNCOUNTED
     assert len(unreached) <= (0 if LONG else len(fired) / 3), unreached
+
+
+def test_a_bias_of_higher_rank_that_grappler_fuses_into_a_convolution():
+    assert compare(Recipe([Step("downsample", 15648)], (9, 4, 4, 17), (2, 19), (0,), runner="session")).nodes

@@ -47,6 +47,8 @@ def stock_fused_batch_matmul(b: Builder, x: Value, weights: Value) -> Value:
 )
 def stock_fused_conv(b: Builder, x: Value, weights: Value) -> Value:
     args, attrs = b.root.inputs[2:], _epilogue(b.root)
+    # Grappler also passes biases of shape [1, n], which BiasAdd refuses.
+    require(attrs["fused_ops"][:1] != ("BiasAdd",) or (args and args[0].rank == 1), "its bias is no vector")
     require(b.root.attrs.get("filter_format", "HWIO") == "HWIO")
     if b.root.attrs["data_format"][-1] != "C":
         perm = to_channels_last(b.root.attrs["data_format"])

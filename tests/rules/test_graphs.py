@@ -219,3 +219,20 @@ def test_sizes_that_a_stock_shape_function_takes_for_equal():
         return tf.shape(y), tf.tanh(y)
 
     assert check(function, normal(2, 3, 4, 5), np.zeros((2, 2), np.int32), unknown=[0, 1, 2]).fired["tanh"]
+
+
+@pytest.mark.parametrize(
+    "flow",
+    [
+        lambda n, doubled: tf.cond(n > 0, lambda: doubled(n), lambda: n),
+        lambda n, doubled: tf.switch_case(n - 2, [lambda: n, lambda: doubled(n), lambda: -n]),
+        lambda n, doubled: tf.while_loop(lambda n: n < 5, lambda n: [doubled(n)], [n])[0],
+    ],
+    ids=["cond", "switch_case", "while_loop"],
+)
+def test_a_branch_runs_when_grappler_rewrites_its_first_node(flow):
+    x = normal(40, 40)
+    rewrites = check(
+        lambda x, n: (x @ x, flow(n, lambda n: n + n)), x, np.int32(3), reference=lambda x, n: (x @ x, 6)
+    )
+    assert any(node.is_ours for node in rewrites.nodes)

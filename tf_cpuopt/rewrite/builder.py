@@ -142,6 +142,9 @@ def bypass(graph: Graph, node: Node) -> bool:
     for source, value in zip(node.inputs, node.outputs, strict=True):
         if source.dtype != value.dtype or source.node.device != node.device:
             continue
+        # Grappler ties what it makes of a Switch's reader to the first output, whichever one that reads.
+        if "Switch" in source.node.op:
+            continue
         users = [user for user in value.users if user.op not in _KEEP_THEIR_INPUT]
         for user in users:
             graph.add_controls(user, node.controls)

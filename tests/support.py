@@ -52,7 +52,7 @@ def assert_rounded(actual, expected, dtype):
 
 class Rewrites:
     def __init__(self):
-        self.fired, self.ops, self.nodes = Counter(), Counter(), []
+        self.fired, self.ops, self.nodes, self.ran = Counter(), Counter(), [], False
 
     def only(self, op):
         (node,) = (node for node in self.nodes if node.op == op)
@@ -81,10 +81,8 @@ class Rewrites:
 
 
 @contextlib.contextmanager
-def watching(skip=()):
-    """Records the graphs that are rewritten meanwhile, and checks that one of our kernels ran if any is in
-    them.
-    """
+def recording(skip=()):
+    """Records the graphs that are rewritten meanwhile."""
     seen, run = Rewrites(), hook.remapper.run
 
     def record(graph):
@@ -96,7 +94,15 @@ def watching(skip=()):
     calls = tf_cpuopt.stats()["kernel_calls"]
     with mock.patch.object(hook.remapper, "run", record), mock.patch.object(hook.remapper, "skipped", skip):
         yield seen
-    assert tf_cpuopt.stats()["kernel_calls"] > calls or not any(node.is_ours for node in seen.nodes)
+    seen.ran = tf_cpuopt.stats()["kernel_calls"] > calls or not any(node.is_ours for node in seen.nodes)
+
+
+@contextlib.contextmanager
+def watching(skip=()):
+    """Also checks that one of our kernels ran, if any is in those graphs."""
+    with recording(skip) as seen:
+        yield seen
+    assert seen.ran
 
 
 @contextlib.contextmanager

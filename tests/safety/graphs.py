@@ -19,7 +19,7 @@ from tensorflow.python.ops import control_flow_util_v2
 
 import tf_cpuopt
 from tests.safety.steps import KINDS
-from tests.support import watching
+from tests.support import recording
 from tf_cpuopt import hook
 from tf_cpuopt.rules.precision import ATTRIBUTES
 
@@ -27,7 +27,7 @@ TOLERANCES = {"fp32": 2e-4, "bf16": 5e-2}  # of a result's largest value, or of 
 _ROUNDING = {"fp32": 1e-6, "bf16": 4e-3}  # what one step may add, of its largest value
 _SIZES = (1, 2, 3, 4, 5, 8, 8, 9, 16, 17, 32)
 _MOST_ELEMENTS = 12000  # of one example; a graph that outgrows this ends there
-_MOST_WEIGHTS = 1 << 21
+_LARGEST = 1 << 21  # a weight, or one example's product within a step
 
 
 class Step(NamedTuple):
@@ -156,7 +156,12 @@ class Site:
             self.pick(self._graph.fetched, self._graph.fetched, self._graph.awaited).append(value)
         return value
 
+    def afford(self, *sizes):
+        if math.prod(sizes) > _LARGEST:
+            raise Inconclusive("a layer is too large")
+
     def _values(self, shape, scale, positive):
+        self.afford(*shape)
         seed = self._rng.getrandbits(32)
         values = np.random.default_rng(seed).standard_normal(shape) * scale
         values = np.asarray(abs(values) + 0.5 if positive else values, np.float32)
@@ -219,8 +224,6 @@ class Graph:
             self.variable(key, np.float32(values), trainable)
 
     def variable(self, key, values, trainable=True):
-        if np.size(values) > _MOST_WEIGHTS:
-            raise Inconclusive("a layer is too large")
         if key not in self.variables:
             self.variables[key], self._initial[key] = tf.Variable(values, trainable), (values, trainable)
         return self.variables[key]
@@ -352,13 +355,28 @@ def _error(actual, expected):
     return abs(actual[finite] - expected[finite]).max(initial=0) / abs(expected[finite]).max(initial=1)
 
 
+def _raises_without_us(recipe, reference, error):
+    """In a session Grappler comes before us, and some of its fusions cannot run."""
+    try:
+        with hook.paused():
+            _rewritten(recipe, reference)
+    except tf.errors.OpError as its:
+        return type(its) is type(error) and its.node_def == error.node_def
+    return False
+
+
 def compare(recipe):
     """Returns the `Rewrites`."""
     expected, reference = _reference(recipe)
     tolerance = TOLERANCES[recipe.precision]
     # Every product rounds, also those too small to gain by it.
-    with watching() as rewrites, mock.patch.dict(ATTRIBUTES, fp32=recipe.precision):
-        actual = _rewritten(recipe, reference)
+    try:
+        with recording() as rewrites, mock.patch.dict(ATTRIBUTES, fp32=recipe.precision):
+            actual = _rewritten(recipe, reference)
+    except tf.errors.OpError as error:
+        if recipe.runner == "session" and _raises_without_us(recipe, reference, error):
+            raise Inconclusive("TensorFlow raises the same error without us") from error
+        raise
     assert actual.keys() == expected.keys()
     wrong = {name: error for name in expected if (error := _error(actual[name], expected[name])) > tolerance}
     if wrong and math.inf not in wrong.values():
@@ -372,4 +390,6 @@ def compare(recipe):
         if wrong and all(_error(actual[name], stock[name]) <= tolerance for name in wrong):
             raise Inconclusive("TensorFlow gives the same answer without us")
     assert not wrong, wrong
+    if not rewrites.ran:
+        raise Inconclusive("Grappler has pruned our nodes")
     return rewrites

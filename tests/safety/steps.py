@@ -178,6 +178,7 @@ def product(s, x):
         order = [0, *s.shuffled(range(1, len(labels)))] if s.maybe() else range(len(labels))
         return s.tap(tf.transpose(value, order)), "".join(labels[axis] for axis in order)
 
+    s.afford(*s.sizes, max(s.sizes))
     if s.maybe(0.3):
         flip = s.maybe()
         return s.tap(tf.matmul(x, s.other(), flip, not flip)) * 0.25 + s.weight(*[1] * s.rank)
@@ -192,6 +193,7 @@ def product(s, x):
 @step(ranks=(3,))
 def attention(s, x):
     heads, depth, tokens = s.pick(1, 2, 3), s.pick(1, 4, 17), s.sizes[0]
+    s.afford(heads, tokens, tokens)
     by_einsum = s.maybe()
 
     def project(x):

@@ -138,9 +138,10 @@ def test_how_many_threads_work_and_whether_the_caller_does(threads, environment,
     "environment",
     [
         {"TF_NUM_INTRAOP_THREADS": "64", "TF_CPUOPT_MAX_ISA": "avx2_vnni"},
+        {"TF_NUM_INTRAOP_THREADS": "1", "TF_CPUOPT_MAX_ISA": "avx2"},
         {"TF_NUM_INTRAOP_THREADS": "5", "TF_CPUOPT_MAX_ISA": "avx", "TF_CPUOPT_USE_CALLER_THREAD": "0"},
     ],
-    ids=["avx2_vnni_on_64_threads", "avx_on_5_threads"],
+    ids=["avx2_vnni_on_64_threads", "avx2_on_1_thread", "avx_on_5_threads"],
 )
 def test_the_kernels_with_other_pools_and_instruction_sets(environment):
     tests = Path(__file__).parent

@@ -68,7 +68,7 @@ def _parser() -> argparse.ArgumentParser:
     optimize.add_argument(
         "--tolerance",
         type=float,
-        help="largest difference over the largest output (default 1e-3; bf16 1e-2; int8 4e-2)",
+        help="largest difference over the largest output (default 1e-3; bf16 1e-2; int8 3e-2)",
     )
     run.add_argument(
         "--output",

@@ -49,13 +49,7 @@ def _given_inputs(arguments: Namespace, directory: Path) -> dict[str, np.ndarray
     if not arguments.inputs:
         return {}
     signature = Signature(source.serving_graph(source.read(directory)), arguments.signature)
-    return dict(
-        zip(
-            (port.name for port in signature.inputs),
-            signature.bind(*arrays.read_inputs(arguments.inputs)),
-            strict=True,
-        )
-    )
+    return signature.named(*arrays.read_inputs(arguments.inputs))
 
 
 def _explain(arguments: Namespace) -> str:

@@ -76,6 +76,14 @@ CPUOPT_EXPORT void tf_cpuopt_configuration(Receiver receive) {
     answer.Set("multiplies_bfloat16", simd::Bfloat16().speed > 1);
     answer.Set("l2_cache_bytes", L2CacheBytes());
     answer.Set("onednn_version", onednn::Version());
+    std::vector<std::string> steps;
+    std::vector<int> shape_inputs;
+    for (const Operator& known : kOperators) {
+      if (known.traits & Operator::kStep)
+        steps.push_back(known.op), shape_inputs.push_back(known.shape_input);
+    }
+    answer.Set("region_steps", absl::Span<const std::string>(steps));
+    answer.Set("region_shape_inputs", absl::Span<const int>(shape_inputs));
   });
 }
 

@@ -90,7 +90,7 @@ LruCache<Plan>& Plans() {
 
 [[maybe_unused]] const bool registered = [] {
   for (const Operator& known : kOperators) {
-    if (known.has_own_kernel) continue;
+    if (known.traits & Operator::kOwnKernel) continue;
     tf::kernel_factory::OpKernelRegistrar(
         tf::KernelDefBuilder(known.op).Device(tf::DEVICE_CPU).Build(), known.op,
         [](tf::OpKernelConstruction* c) -> tf::OpKernel* { return new Kernel(c); });
@@ -146,11 +146,9 @@ void Kernel::Produce(tf::OpKernelContext* context, const Tensors& inputs) {
       }
       const auto reusable = i ? absl::Span<const int>() : plan.reusable_inputs;
       tf::Tensor* output;
-      // TensorFlow reports a failed allocation as a status. If it throws, it has left its allocator locked.
-      auto allocate = [&]() noexcept {
-        return context->forward_input_or_allocate_output(reusable, i, shape, &output);
-      };
-      OP_REQUIRES_OK(context, allocate());
+      OP_REQUIRES_OK(context, Allocating([&] {
+                       return context->forward_input_or_allocate_output(reusable, i, shape, &output);
+                     }));
       AdviseHugePages(output->data(), output->TotalBytes());
       outputs.push_back(output->data());
     }
@@ -243,7 +241,8 @@ std::string Kernel::FusedSteps() const {
     };
     if (op.Has("program")) *text += absl::StrJoin(op.Strings("program"), "+", operation);
   };
-  return absl::StrJoin(attributes_.Has("steps") ? attributes_.Nested("steps") : std::vector{attributes_},
+  return absl::StrJoin(attributes_.Has("steps") ? absl::MakeConstSpan(attributes_.Nested("steps"))
+                                                : absl::MakeConstSpan(&attributes_, 1),
                        " > ", steps);
 }
 

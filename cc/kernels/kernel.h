@@ -22,6 +22,9 @@ class Kernel : public tensorflow::OpKernel {
 
   const Attributes& attributes() const { return attributes_; }
   static Tensors InputsOf(tensorflow::OpKernelContext* context);
+  // TensorFlow reports a failed allocation as a status. If it throws, it has left its allocator locked, and
+  // the process must end.
+  static absl::Status Allocating(absl::FunctionRef<absl::Status()> allocate) noexcept { return allocate(); }
   // Of an input that holds a shape: its values.
   Dims ShapeOf(const Tensors& inputs, int index) const;
   // Runs the plan for `inputs` into the op's outputs.

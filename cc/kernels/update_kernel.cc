@@ -53,10 +53,9 @@ class UpdateKernel : public Kernel {
         if (old.RefCountIsOne()) {
           values[i] = old;
         } else {
-          auto allocate = [&]() noexcept {
-            return context->allocate_temp(tf::DT_FLOAT, old.shape(), &values[i]);
-          };
-          OP_REQUIRES_OK(context, allocate());
+          OP_REQUIRES_OK(context, Allocating([&] {
+                           return context->allocate_temp(tf::DT_FLOAT, old.shape(), &values[i]);
+                         }));
         }
         outputs.push_back(values[i].data());
       }

@@ -19,9 +19,7 @@ class Attention : public Plan {
  public:
   // `in_bfloat16`, it reads and multiplies that, and stores the problem's type. It must then `pair_up`.
   Attention(const Problem& problem, bool in_bfloat16)
-      : heads_(problem.inputs.size() + 1),
-        type_(in_bfloat16 ? DataType::kBfloat16 : DataType::kFloat32),
-        per_word_(in_bfloat16 ? 2 : 1) {
+      : heads_(problem.inputs.size() + 1), per_word_(in_bfloat16 ? 2 : 1) {
     const std::vector<Operand>& inputs = problem.inputs;
     const Equation scores(problem.attributes.String("scores_equation"), inputs[kQuery].shape,
                           inputs[kKey].shape);
@@ -73,6 +71,7 @@ class Attention : public Plan {
     const Scratch<float> scratch(floats_per_worker_, call.threads.count());
     const Scratch<char> registers(program_ ? program_->workspace_bytes() : 0, call.threads.count());
     absl::FixedArray<std::pair<const void*, const void*>> packed(call.threads.count(), {nullptr, nullptr});
+    const DataType type = per_word_ == 2 ? DataType::kBfloat16 : DataType::kFloat32;
     const double cycles = MultiplyCycles(queries_ / blocks_, depth_ + values_ + 32, keys_);
     call.threads.ForRanges(heads_.count() * blocks_, cycles, [&](Range units, int worker) {
       float *keys = scratch.get(worker), *values = keys + packed_keys_, *scores = values + packed_values_;
@@ -80,7 +79,7 @@ class Attention : public Plan {
         const int64_t head = unit / blocks_;
         const Range rows = Piece(queries_, blocks_, unit % blocks_, kGrain);
         auto offset = [&](int array) { return heads_.Offset(array, head) + rows.begin * query_step_[array]; };
-        auto input = [&](int index) { return Source(call.inputs[index], type_) + offset(index); };
+        auto input = [&](int index) { return Source(call.inputs[index], type) + offset(index); };
         const std::pair from{input(kKey).data, input(kValue).data};
         if (std::exchange(packed[worker], from) != from) Pack(input(kKey), input(kValue), keys, values);
         Multiply(input(kQuery).floats(), query_rows_, depth_step_[kQuery], rows.size(), depth_ / per_word_,
@@ -196,7 +195,6 @@ class Attention : public Plan {
 
   std::optional<Program> program_;
   Axes heads_;
-  DataType type_;
   int per_word_;
   int64_t queries_ = 1, keys_, depth_, values_;
   Dims query_step_, key_step_, depth_step_, arg_bytes_;

@@ -186,15 +186,12 @@ void TiledContraction::Bound::PackA(const Rows& rows, const Chunk& chunk, float*
 
 void TiledContraction::Bound::Finish(const Call& call) const {
   if (plan_.splits_ == 1) return;
-  const simd::Epilogue& epilogue = arrays_.epilogue;
-  const bool narrow = epilogue.IsNarrow(arrays_.c);
-  const Scratch<float> apart(narrow ? plan_.output_size() : 0);
-  float* sums = narrow ? apart.get() : arrays_.c.floats();
-  ReduceMiddle(call.threads, simd::Reduction::kSum, partial_sums_.get(), 1, plan_.splits_,
-               plan_.output_size(), sums);
-  ApplyEpilogue(call.threads, narrow ? epilogue.Head() : epilogue, sums, sums, plan_.batch_ * plan_.rows_,
-                plan_.columns_);
-  if (narrow) FinishNarrow(call.threads, epilogue, sums, arrays_.c, plan_.output_size());
+  const int64_t size = plan_.output_size();
+  ThroughFloats(
+      call.threads, arrays_.epilogue, arrays_.c, size, [&](const simd::Epilogue& epilogue, float* sums) {
+        ReduceMiddle(call.threads, simd::Reduction::kSum, partial_sums_.get(), 1, plan_.splits_, size, sums);
+        ApplyEpilogue(call.threads, epilogue, sums, sums, plan_.batch_ * plan_.rows_, plan_.columns_);
+      });
 }
 
 void TiledContraction::Bound::RunTask(int64_t task, int worker) const {

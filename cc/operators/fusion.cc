@@ -42,12 +42,11 @@ class FusedPlan : public Plan {
 
   void Run(const Call& call) const override {
     const Fusion::Bound bound(fusion_, call, call.outputs[0]);
-    if (core_->finishes_narrow || !bound.epilogue().IsNarrow(bound.core_out())) {
-      core_->Run(call, bound.epilogue(), bound.core_out());
+    auto run = [&](const simd::Epilogue& epilogue, Target out) { core_->Run(call, epilogue, out); };
+    if (core_->finishes_narrow) {
+      run(bound.epilogue(), bound.core_out());
     } else {
-      const Scratch<float> values(outputs[0].size());
-      core_->Run(call, bound.epilogue().Head(), values.get());
-      FinishNarrow(call.threads, bound.epilogue(), values.get(), bound.core_out(), outputs[0].size());
+      ThroughFloats(call.threads, bound.epilogue(), bound.core_out(), outputs[0].size(), run);
     }
     bound.Finish(call);
   }
@@ -239,7 +238,7 @@ void Fusion::Bound::Finish(const Call& call) const {
   absl::InlinedVector<const void*, 8> inputs = {unfinished_.get()};
   const Range args = fusion_.rest_inputs_;
   inputs.insert(inputs.end(), call.inputs.begin() + args.begin, call.inputs.begin() + args.end);
-  fusion_.rest_->Run({inputs, {out_}, call.threads, call.weights});
+  fusion_.rest_->Run(call.Nested(inputs, {out_}));
 }
 
 Candidates<Plan> Fuse(const Candidates<Core>& cores, const Fusion& fusion) {
@@ -265,10 +264,13 @@ void ApplyEpilogue(const Threads& threads, const simd::Epilogue& epilogue, const
   });
 }
 
-void FinishNarrow(const Threads& threads, const simd::Epilogue& epilogue, float* values, Target out,
-                  int64_t count) {
+void ThroughFloats(const Threads& threads, const simd::Epilogue& epilogue, Target out, int64_t count,
+                   absl::FunctionRef<void(const simd::Epilogue&, float*)> write) {
+  if (!epilogue.IsNarrow(out)) return write(epilogue, out.floats());
+  const Scratch<float> values(count);
+  write(epilogue.Head(), values.get());
   ForBlocks(threads, count, [&](int64_t start, int64_t size) {
-    simd::FinishNarrow(epilogue.At(start, 0), values + start, out + start, size);
+    simd::FinishNarrow(epilogue.At(start, 0), values.get() + start, out + start, size);
   });
 }
 

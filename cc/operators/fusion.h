@@ -88,8 +88,9 @@ Candidates<Plan> Fuse(const Candidates<Core>& cores, const Fusion& fusion);
 // A pass of its own, for cores that cannot apply the epilogue as they go.
 void ApplyEpilogue(const Threads& threads, const simd::Epilogue& epilogue, const float* in, float* out,
                    int64_t rows, int64_t columns);
-// The same for what follows the Head of a narrow epilogue.
-void FinishNarrow(const Threads& threads, const simd::Epilogue& epilogue, float* values, Target out,
-                  int64_t count);
+// For code that writes only float32: `write` applies as much of the epilogue as it can to `count` values, and
+// a second pass does what is left.
+void ThroughFloats(const Threads& threads, const simd::Epilogue& epilogue, Target out, int64_t count,
+                   absl::FunctionRef<void(const simd::Epilogue&, float*)> write);
 
 }  // namespace cpuopt

@@ -39,6 +39,17 @@ struct Call {
   absl::Span<const bool> disposable;        // for a plan that asks: the inputs that it may write over
   std::atomic<bool>* not_finite = nullptr;  // set if such a value is stored as a byte
 
+  // For a plan that runs inside this call's.
+  Call Nested(absl::Span<const void* const> its_inputs, absl::Span<void* const> its_outputs,
+              const Partials* its_partials = nullptr) const {
+    return {its_inputs, its_outputs, threads, weights, its_partials, {}, not_finite};
+  }
+  // The same, within one of this call's tasks.
+  Call OnOneThread(absl::Span<const void* const> its_inputs) const {
+    static const Threads alone;
+    return {its_inputs, {}, alone, weights, nullptr, {}, not_finite};
+  }
+
   const float* In(int index) const { return static_cast<const float*>(inputs[index]); }
   float* Out(int index = 0) const { return static_cast<float*>(outputs[index]); }
 };

@@ -78,12 +78,11 @@ class Quantized : public Plan {
     std::vector<const void*> inputs(call.inputs.begin(), call.inputs.end());
     inputs[kWeights] = weights.floats();
     if (center_) {
-      center_->RunNested(
-          {{inputs[kInput], inputs[kZeroPoint]}, {centered.get()}, call.threads, call.weights});
+      center_->RunNested(call.Nested({inputs[kInput], inputs[kZeroPoint]}, {centered.get()}));
       inputs[kInput] = centered.get();
     }
     core_->Run({inputs, {requantize_ ? result.get() : call.Out()}, call.threads, weights});
-    if (requantize_) requantize_->Run({{result.get()}, call.outputs, call.threads, call.weights});
+    if (requantize_) requantize_->Run(call.Nested({result.get()}, call.outputs));
   }
 
  private:

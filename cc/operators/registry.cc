@@ -38,7 +38,7 @@ class Converting : public Plan {
     }
     for (size_t i = 0; rounds_ && i < outputs.size(); ++i)
       results[i] = copies.emplace_back(outputs[i].size()).get();
-    plan_->RunNested({inputs, results, call.threads, call.weights, nullptr, {}, call.not_finite});
+    plan_->RunNested(call.Nested(inputs, results));
     for (size_t i = 0; rounds_ && i < outputs.size(); ++i)
       Convert(call.threads, static_cast<float*>(results[i]), {call.outputs[i], outputs[i].type},
               outputs[i].size());
@@ -74,6 +74,20 @@ Candidates<Plan> CandidatesFor(Problem problem) {
     };
   }
   return candidates;
+}
+
+void CheckNested(const Attributes& attributes, Operator::Trait trait, absl::Span<const Operand> inputs) {
+  const Operator& known = OperatorNamed(attributes.String("op"));
+  Require(known.traits & trait, known.op, " cannot be a ",
+          trait == Operator::kStage ? "stage of a chain" : "step of a region");
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    // Only a chain knows that it stores some floats as bytes.
+    const bool as_bytes = trait == Operator::kStage && inputs[i].type == DataType::kUint8;
+    Require(
+        InfoOf(as_bytes ? DataType::kFloat32 : inputs[i].type).name == attributes.Strings("input_types")[i] &&
+            inputs[i].is_shape == (int(i) == known.shape_input),
+        "Input ", i, " of ", known.op, " has the wrong type");
+  }
 }
 
 Candidates<Plan> TakingAnyTypes(const Problem& problem, Candidates<Plan> candidates) {

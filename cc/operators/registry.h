@@ -16,44 +16,49 @@ Planner PlanAssemble, PlanAttention, PlanChain, PlanConv, PlanConvFilterGradient
     PlanQuantizedMatMul, PlanReduce, PlanRegion, PlanSoftmax, PlanTranspose, PlanUniform;
 
 struct Operator {
+  // It may be a stage of a chain, or a step of a region; it runs in a subclass of Kernel.
+  enum Trait { kStage = 1, kStep = 2, kOwnKernel = 4 };
+
   const char* op;
   Planner* plan;
+  int traits = 0;
   int shape_input = -1;  // the input whose values, a shape, belong to the problem
-  bool has_own_kernel = false;
 };
 
 inline constexpr Operator kOperators[] = {
     {"CpuoptAssemble", PlanAssemble},
     {"CpuoptAttention", PlanAttention},
     {"CpuoptChain", PlanChain},
-    {"CpuoptConvFilterGrad", PlanConvFilterGradient, 1},
+    {"CpuoptConvFilterGrad", PlanConvFilterGradient, Operator::kStep, 1},
     {"CpuoptCrossEntropy", PlanCrossEntropy},
-    {"CpuoptEinsum", PlanEinsum},
-    {"CpuoptElementwise", PlanElementwise},
-    {"CpuoptEpilogue", PlanEpilogue},
-    {"CpuoptFusedConv", PlanConv},
-    {"CpuoptFusedConvTranspose", PlanConvTranspose, 2},
+    {"CpuoptEinsum", PlanEinsum, Operator::kStage | Operator::kStep},
+    {"CpuoptElementwise", PlanElementwise, Operator::kStage | Operator::kStep},
+    {"CpuoptEpilogue", PlanEpilogue, Operator::kStage | Operator::kStep},
+    {"CpuoptFusedConv", PlanConv, Operator::kStage | Operator::kStep},
+    {"CpuoptFusedConvTranspose", PlanConvTranspose, Operator::kStep, 2},
     {"CpuoptFusedMatMul", PlanMatMul},
     {"CpuoptGather", PlanGather},
-    {"CpuoptGroupNorm", PlanGroupNorm},
-    {"CpuoptLayerNorm", PlanLayerNorm},
-    {"CpuoptPool", PlanPool},
-    {"CpuoptPoolGrad", PlanPoolGradient, 1},
+    {"CpuoptGroupNorm", PlanGroupNorm, Operator::kStage | Operator::kStep},
+    {"CpuoptLayerNorm", PlanLayerNorm, Operator::kStep},
+    {"CpuoptPool", PlanPool, Operator::kStage | Operator::kStep},
+    {"CpuoptPoolGrad", PlanPoolGradient, Operator::kStep, 1},
     {"CpuoptProjections", PlanProjections},
     {"CpuoptQuantizedConv", PlanQuantizedConv},
     {"CpuoptQuantizedMatMul", PlanQuantizedMatMul},
-    {"CpuoptRandomUniform", PlanUniform, 0, true},
-    {"CpuoptReduce", PlanReduce},
+    {"CpuoptRandomUniform", PlanUniform, Operator::kOwnKernel, 0},
+    {"CpuoptReduce", PlanReduce, Operator::kStage | Operator::kStep},
     {"CpuoptRegion", PlanRegion},
-    {"CpuoptSoftmax", PlanSoftmax},
-    {"CpuoptStatelessUniform", PlanUniform, 0, true},
+    {"CpuoptSoftmax", PlanSoftmax, Operator::kStep},
+    {"CpuoptStatelessUniform", PlanUniform, Operator::kOwnKernel, 0},
     {"CpuoptTranspose", PlanTranspose},
-    {"CpuoptUpdate", PlanElementwise, -1, true},
+    {"CpuoptUpdate", PlanElementwise, Operator::kOwnKernel},
 };
 
 // The candidates of the op that the problem's attributes name. Those that cannot read or write one of its
 // bfloat16 tensors work on a float32 copy.
 Candidates<Plan> CandidatesFor(Problem problem);
+// Of an op inside another, which must have the `trait` and be given the inputs that its attributes describe.
+void CheckNested(const Attributes& attributes, Operator::Trait trait, absl::Span<const Operand> inputs);
 // For an op whose attributes list the types of all its tensors.
 Candidates<Plan> TakingAnyTypes(const Problem& problem, Candidates<Plan> candidates);
 

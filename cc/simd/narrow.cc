@@ -95,10 +95,10 @@ void ConvertRows(Source from, const Rows& rows, Target to, const ByteRounding* r
 
 }  // namespace
 
-void Convert(Source from, Target to, int64_t count, const ByteRounding* rounding) {
+void Convert(Source from, Target to, int64_t count) {
   const int64_t start = 0;
   if (from.type == to.type) return void(std::memmove(to.data, from.data, count * to.element_bytes()));
-  ConvertRows(from, {&start, &start, 1, count}, to, rounding);
+  ConvertRows(from, {&start, &start, 1, count}, to, nullptr);
 }
 
 void FinishNarrow(const Epilogue& e, float* values, const int64_t* value_rows, Target out,
@@ -132,9 +132,7 @@ namespace cpuopt::simd {
 HWY_EXPORT(Convert);
 HWY_EXPORT(FinishNarrow);
 
-void Convert(Source from, Target to, int64_t count, const ByteRounding* rounding) {
-  HWY_DYNAMIC_DISPATCH(Convert)(from, to, count, rounding);
-}
+void Convert(Source from, Target to, int64_t count) { HWY_DYNAMIC_DISPATCH(Convert)(from, to, count); }
 
 void FinishNarrow(const Epilogue& epilogue, float* values, const int64_t* value_rows, Target out,
                   const int64_t* out_rows, int64_t rows, int64_t columns) {

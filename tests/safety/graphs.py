@@ -7,6 +7,7 @@ import contextlib
 import copy
 import math
 import random
+import tempfile
 from typing import NamedTuple
 from unittest import mock
 
@@ -62,7 +63,7 @@ def _recipe(seed, kept):
         "precision": rng.choice(["fp32"] * 5 + ["bf16"]),
         "unknown": rng.choice([(0,), (0,), (0,), (0, 1), (0, 1, 2), (1,), (len(sizes),)]),
         "mode": rng.choice(["forward", "backward", "backward", "train"]),
-        "runner": rng.choice(["function", "function", "function", "unlowered", "session"]),
+        "runner": rng.choice(["function", "function", "function", "unlowered", "session"] * 3 + ["load"]),
         "poison": rng.choice([0.0, 0.0, math.nan, math.nan, math.inf, -math.inf]),
     }
     if complications["mode"] != "forward" and any(step.kind == "pool" for step in steps):
@@ -184,7 +185,8 @@ class Site:
 
     def flag(self):
         """0, 1 or 2, known only as the graph runs."""
-        self._graph.fetched.append(tf.tanh(self._others[0]))  # so that one of our kernels runs either way
+        if self._may_tap:  # so that one of our kernels runs either way
+            self._graph.fetched.append(tf.tanh(self._others[0]))
         return (self._graph.call + self.pick(0, 1, 2)) % 3
 
     def nested(self):
@@ -296,11 +298,12 @@ def _results(graph, call, evaluate=lambda values: values):
     results = {}
     for index, x in enumerate(_inputs(graph.recipe)):
         values, gradients = call(x.astype(graph.dtype.as_numpy_dtype), np.int32(index))
-        state = evaluate({key: tf.convert_to_tensor(w) for key, w in graph.variables.items()})
+        variables = {} if graph.recipe.runner == "load" else graph.variables  # it has copies of its own
+        state = evaluate({key: tf.convert_to_tensor(w) for key, w in variables.items()})
         results |= {f"value {i} of call {index}": value for i, value in enumerate(values)}
         results |= {f"gradient {key} of call {index}": value for key, value in gradients.items()}
         results |= {f"variable {key} after call {index}": value for key, value in state.items()}
-        for key, w in graph.variables.items() if index == 0 else ():
+        for key, w in variables.items() if index == 0 else ():
             if w.trainable and key[1] % 2:
                 evaluate(w.assign(np.asarray(state[key]) * -0.5))
     return {name: np.asarray(value) for name, value in results.items()}
@@ -325,26 +328,62 @@ def _reference(recipe, noise=None):
     return results, graph
 
 
-def _rewritten(recipe, reference):
+def _in_session(recipe, reference, specs):
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        fed = [tf.compat.v1.placeholder(spec.dtype, spec.shape) for spec in specs]
+        graph = Graph(recipe, reference)
+        fetches = graph(*fed)
+        session.run([w.initializer for w in graph.variables.values()])
+        return _results(
+            graph, lambda *values: session.run(fetches, dict(zip(fed, values, strict=True))), session.run
+        )
+
+
+def _saved(graph, function, load):
+    structure = function.get_concrete_function().structured_outputs
+
+    @tf.function(input_signature=function.input_signature, autograph=False)
+    def serve(x, call):
+        return {f"{i:03}": value for i, value in enumerate(tf.nest.flatten(function(x, call)))}
+
+    module = tf.Module()
+    module.state = list(graph.variables.values())
+    with tempfile.TemporaryDirectory() as directory:
+        with hook.paused():
+            tf.saved_model.save(module, directory, serve)
+        model = load(directory)
+
+    def call(x, call):
+        outputs = model(x=tf.constant(x), call=tf.constant(call))
+        return tf.nest.pack_sequence_as(structure, [outputs[name] for name in sorted(outputs)])
+
+    return _results(graph, call)
+
+
+def _stock_load(directory):
+    model = tf.saved_model.load(directory)
+    return lambda **inputs: model.signatures["serving_default"](**inputs)
+
+
+def _run(recipe, reference, load=tf_cpuopt.load):
     shape = [None if axis in recipe.unknown else n for axis, n in enumerate(_inputs(recipe)[0].shape)]
+    specs = [tf.TensorSpec(shape), tf.TensorSpec([], tf.int32)]
     if recipe.runner == "session":
-        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-            fed = tf.compat.v1.placeholder(tf.float32, shape), tf.compat.v1.placeholder(tf.int32, [])
-            graph = Graph(recipe, reference)
-            fetches = graph(*fed)
-            session.run([w.initializer for w in graph.variables.values()])
-            return _results(
-                graph, lambda *values: session.run(fetches, dict(zip(fed, values, strict=True))), session.run
-            )
+        return _in_session(recipe, reference, specs)
     graph = Graph(recipe, reference)
-    function = tf.function(
-        graph.__call__, [tf.TensorSpec(shape), tf.TensorSpec([], tf.int32)], autograph=False
-    )
+    function = tf.function(graph.__call__, specs, autograph=False)
+    if recipe.runner == "load":
+        return _saved(graph, function, load)
     with mock.patch.object(
         control_flow_util_v2, "_DISABLE_LOWER_USING_SWITCH_MERGE", recipe.runner == "unlowered"
     ):
         function = function.get_concrete_function()
     return _results(graph, lambda *values: function(*map(tf.constant, values)))
+
+
+def _without_us(recipe, reference):
+    with hook.paused():
+        return _run(recipe, reference, _stock_load)
 
 
 def _error(actual, expected):
@@ -358,8 +397,7 @@ def _error(actual, expected):
 def _raises_without_us(recipe, reference, error):
     """In a session Grappler comes before us, and some of its fusions cannot run."""
     try:
-        with hook.paused():
-            _rewritten(recipe, reference)
+        _without_us(recipe, reference)
     except tf.errors.OpError as its:
         return type(its) is type(error) and its.node_def == error.node_def
     return False
@@ -372,7 +410,7 @@ def compare(recipe):
     # Every product rounds, also those too small to gain by it.
     try:
         with recording() as rewrites, mock.patch.dict(ATTRIBUTES, fp32=recipe.precision):
-            actual = _rewritten(recipe, reference)
+            actual = _run(recipe, reference)
     except tf.errors.OpError as error:
         if recipe.runner == "session" and _raises_without_us(recipe, reference, error):
             raise Inconclusive("TensorFlow raises the same error without us") from error
@@ -383,8 +421,8 @@ def compare(recipe):
         noisy = [_reference(recipe, np.random.default_rng(seed))[0] for seed in range(8)]
         if all(max(_error(run[name], expected[name]) for run in noisy) > wrong[name] / 4 for name in wrong):
             raise Inconclusive("rounding errors move the reference as far")
-    with contextlib.suppress(tf.errors.OpError), hook.paused():
-        stock = wrong and _rewritten(recipe, reference)
+    with contextlib.suppress(tf.errors.OpError):
+        stock = wrong and _without_us(recipe, reference)
         if wrong and any(stock[name].shape != expected[name].shape for name in wrong):
             raise Inconclusive("Grappler has changed a shape")
         if wrong and all(_error(actual[name], stock[name]) <= tolerance for name in wrong):

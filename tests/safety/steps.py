@@ -521,7 +521,7 @@ def dropout(s, x):
     return tf.where(kept, x / 0.7, 0)
 
 
-@step()
+@step(nests=True)
 def branch(s, x):
     taken, branches = s.flag(), [s.nested() for _ in range(s.pick(2, 2, 3))]
     if len(branches) == 2:
@@ -529,7 +529,7 @@ def branch(s, x):
     return tf.switch_case(taken, [lambda body=body: body(x) for body in branches])
 
 
-@step()
+@step(nests=True)
 def loop(s, x):
     count, body = s.flag(), s.nested()
 
@@ -537,6 +537,42 @@ def loop(s, x):
         return i + 1, tf.ensure_shape(tf.reshape(body(y), tf.shape(y)), x.shape)
 
     return tf.while_loop(lambda i, _: i < count, iterate, (0, x))[1]
+
+
+@step(nests=True)
+def called(s, x):
+    body = s.nested()
+    return body(x) if s.exact else tf.function(lambda x: body(x), autograph=False)(x)
+
+
+@step(ranks=(3,), nests=True)
+def recurrent(s, x):
+    s.afford(s.sizes[0], 1 << 15)
+    w, u = (s.kernel(s.channels, s.channels) for _ in range(2))
+    states = tf.scan(lambda h, now: tf.tanh(now @ w + h @ u), tf.transpose(x, [1, 0, 2]), s.other()[:, 0])
+    return tf.transpose(states, [1, 0, 2])
+
+
+@step(nests=True)
+def left_to_grappler(s, x):
+    """What no rule takes whole, and what Grappler rewrites after us."""
+    n, other = tf.shape(x, s.pick(tf.int32, tf.int64))[0], s.other()
+    return s.pick(
+        lambda: x + x,
+        lambda: tf.add_n([x, x, x]) * tf.cast(n + n, x.dtype) / 40,
+        lambda: tf.sin(x + x) + tf.cos(other),
+        lambda: tf.cumsum(x, -1) / s.channels,
+        lambda: tf.reverse(x, [s.pick(*range(1, s.rank))]) - other,
+        lambda: tf.concat([tf.sin(part) for part in tf.split(x, [1, s.channels - 1], -1)[::-1]], -1),
+        lambda: tf.stack([x, tf.nn.relu(other)], 1)[:, s.pick(0, 1)],
+        lambda: tf.math.log(s.pick(tf.identity, lambda v: v + 0.0)(1 + tf.square(x))),
+        lambda: tf.exp(-tf.square(x)) - 1,
+        lambda: tf.math.log(tf.nn.softmax(tf.tanh(x))),
+        lambda: tf.nn.log_softmax(tf.tanh(x)),
+        lambda: x * s.weight() + other * s.weight(),
+        lambda: other - tf.negative(tf.negative(-x)),
+        lambda: tf.nn.softsign(x) / tf.sqrt(tf.square(other) + 1),
+    )()
 
 
 @step(nests=True)

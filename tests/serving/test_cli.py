@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from tests.support import assert_close, succeeds
+from tf_cpuopt.serving.optimize import DEFAULT_TOLERANCES
 from tf_cpuopt_cli import arrays
 
 GUIDE = Path(__file__).parents[2] / "docs" / "serving.md"
@@ -31,6 +32,11 @@ def test_help_does_not_import_tensorflow():
     )
     printed = succeeds(code, "--help").stdout
     assert "optimize" in printed and printed.endswith("False\n")
+
+
+def test_help_gives_the_default_tolerances():
+    stated = re.findall(r"\de-\d", command("optimize", "--help").stdout)
+    assert list(map(float, stated)) == list(DEFAULT_TOLERANCES.values())
 
 
 def test_the_serving_guide_runs(exported, example, tmp_path):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 
+from tf_cpuopt import native
 from tf_cpuopt.graph.equation import Equation
 from tf_cpuopt.graph.groups import Groups
 from tf_cpuopt.graph.ir import FLOATS, Graph, Node, Value
@@ -18,17 +19,10 @@ from tf_cpuopt.rules.nested import nested, numbered
 from tf_cpuopt.rules.program import is_elementwise, outside_inputs
 
 _MULTIPLY = ("CpuoptFusedConv", "CpuoptFusedConvTranspose", "CpuoptConvFilterGrad", "CpuoptEinsum")
-_OTHERS = (
-    "CpuoptElementwise",
-    "CpuoptEpilogue",
-    "CpuoptGroupNorm",
-    "CpuoptLayerNorm",
-    "CpuoptPool",
-    "CpuoptPoolGrad",
-    "CpuoptReduce",
-    "CpuoptSoftmax",
+# The ops that a region may hold, and which of their inputs is a shape, or -1.
+_STEPS = dict(
+    zip(native.configuration["region_steps"], native.configuration["region_shape_inputs"], strict=True)
 )
-_SHAPE_INPUT = {"CpuoptFusedConvTranspose": 2, "CpuoptConvFilterGrad": 1, "CpuoptPoolGrad": 1}
 _LONGEST = 32  # all of a region's inputs and outputs are in memory at once
 _LARGEST_SUM = 1 << 16  # elements; each part of the batch adds to a copy
 _SMALLEST = 1 << 14  # elements, of the largest tensor
@@ -50,9 +44,9 @@ def _sums_the_batch(value: Value) -> bool:
 
 
 def _is_step(node: Node) -> bool:
-    if node.op not in _MULTIPLY + _OTHERS or node.foreign or node.attrs["algorithm"]:
+    if node.op not in _STEPS or node.foreign or node.attrs["algorithm"]:
         return False
-    if node.op in _SHAPE_INPUT and node.inputs[_SHAPE_INPUT[node.op]].rank != 1:
+    if any(shape.rank != 1 for shape in _shapes(node)):
         return False
     batched = any((value.rank or 0) >= 2 and (value.shape or ())[0] != 1 for value in node.inputs)
     return batched and all(_size(v) <= _LARGEST_SUM for v in node.outputs if _sums_the_batch(v))
@@ -81,7 +75,7 @@ def _groups(graph: Graph) -> list[list[Node]]:
 
 
 def _shapes(node: Node) -> list[Value]:
-    return [node.inputs[_SHAPE_INPUT[node.op]]] if node.op in _SHAPE_INPUT else []
+    return [node.inputs[_STEPS[node.op]]] if _STEPS[node.op] >= 0 else []
 
 
 def _join(graph: Graph, steps: list[Node]) -> None:
@@ -119,7 +113,8 @@ def _is_worth_repeating(value: Value, at_hand: Collection[Value]) -> bool:
     node = value.node
     if node.op != "CpuoptElementwise" or not is_elementwise(node) or node.controls:
         return False
-    operations = [line.split()[0] for line in node.attrs["program"] if "float" not in line]
+    names = (line.split()[0] for line in node.attrs["program"])
+    operations = [name for name in names if name not in ("float32", "bfloat16")]
     cheap = len(operations) <= 3 and set(operations) <= {"Add", "Sub", "Mul", "Relu", "Relu6"}
     return cheap and all(v in at_hand or is_broadcast_to(v.shape, value.shape) for v in node.inputs)
 

@@ -22,18 +22,21 @@ def _epilogue(node: Node) -> dict[str, Any]:
     require(all(value.dtype == FLOAT for value in node.inputs), "only float32 is supported")
     require(all(name in _STEPS for name in node.attrs["fused_ops"]), "one of its fused ops is not supported")
     attrs = {name: node.attrs[name] for name in ("epsilon", "leakyrelu_alpha") if name in node.attrs}
-    return attrs | {"fused_ops": tuple(_STEPS[name] for name in node.attrs["fused_ops"])}
+    steps = [_STEPS[name] for name in node.attrs["fused_ops"]]
+    # Grappler also passes biases of shape [1, ..., n], which BiasAdd refuses.
+    if steps[:1] == ["BiasAdd"] and len(node.inputs) > 2 and node.inputs[2].rank != 1:
+        bias, shape = node.inputs[2].shape or (), node.output.shape or ()
+        channels_last = node.attrs.get("data_format", "C")[-1] == "C"
+        along_them = 0 < len(bias) <= len(shape) and bias == (1,) * (len(bias) - 1) + shape[-1:]
+        require(channels_last and along_them, "its bias is no vector")
+        steps[0] = "Add"
+    return attrs | {"fused_ops": tuple(steps)}
 
 
 @rule(one_of("_FusedMatMul", "_MklNativeFusedMatMul")(x, weights))
 def stock_fused_matmul(b: Builder, x: Value, weights: Value) -> Value:
     equation = matmul.matrices(b.root.attrs["transpose_a"], b.root.attrs["transpose_b"])
-    args, attrs = b.root.inputs[2:], _epilogue(b.root)
-    # Grappler also passes biases of shape [1, n].
-    if args and attrs["fused_ops"][0] == "BiasAdd" and (args[0].rank or 0) > 1 and b.shape is not None:
-        require(args[0].shape == (1, b.shape[-1]))
-        attrs["fused_ops"] = ("Add", *attrs["fused_ops"][1:])
-    return matmul.einsum(b, equation, x, weights, args, **attrs)
+    return matmul.einsum(b, equation, x, weights, b.root.inputs[2:], **_epilogue(b.root))
 
 
 @rule(op._MklFusedBatchMatMulV2(x, weights))
@@ -47,8 +50,6 @@ def stock_fused_batch_matmul(b: Builder, x: Value, weights: Value) -> Value:
 )
 def stock_fused_conv(b: Builder, x: Value, weights: Value) -> Value:
     args, attrs = b.root.inputs[2:], _epilogue(b.root)
-    # Grappler also passes biases of shape [1, n], which BiasAdd refuses.
-    require(attrs["fused_ops"][:1] != ("BiasAdd",) or (args and args[0].rank == 1), "its bias is no vector")
     require(b.root.attrs.get("filter_format", "HWIO") == "HWIO")
     if b.root.attrs["data_format"][-1] != "C":
         perm = to_channels_last(b.root.attrs["data_format"])

@@ -105,11 +105,8 @@ def saved_model(path: Path, signature: str, inputs: Mapping[str, np.ndarray], im
     if not imported:
         tf_cpuopt.disable()
     model = tf.saved_model.load(str(path))
-    function, tensors = (
-        model.signatures[signature],
-        {name: tf.constant(value) for name, value in inputs.items()},
-    )
-    return lambda keep_alive=model: {name: value.numpy() for name, value in function(**tensors).items()}  # type: ignore[misc]
+    tensors = {name: tf.constant(value) for name, value in inputs.items()}
+    return lambda: {name: value.numpy() for name, value in model.signatures[signature](**tensors).items()}
 
 
 def loaded(path: Path, signature: str, inputs: Mapping[str, np.ndarray]) -> Step:
@@ -140,13 +137,8 @@ def bench(
         if source.format_version(graph):
             raise ValueError(f"{path} is optimized, so stock TensorFlow cannot run it; give its source")
         ports = Signature(graph, signature)
-        arrays = ports.bind((), inputs or ports.sample(batch, size))
-        return race(
-            contenders(
-                directory, signature, dict(zip((port.name for port in ports.inputs), arrays, strict=True))
-            ),
-            **options,
-        )
+        arrays = ports.named((), inputs or ports.sample(batch, size))
+        return race(contenders(directory, signature, arrays), **options)
 
 
 def as_table(timings: Mapping[str, Timing]) -> str:

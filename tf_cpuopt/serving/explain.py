@@ -25,21 +25,8 @@ from tf_cpuopt.serving.report import Report, Row
 from tf_cpuopt.serving.signature import Signature
 
 # These compute nothing.
-_PLUMBING = (
-    {
-        "_Arg",
-        "_Retval",
-        "Const",
-        "Placeholder",
-        "NoOp",
-        "ReadVariableOp",
-        "CpuoptReadWeight",
-        "IdentityN",
-        "Shape",
-    }
-    | VIEWS
-    | CONTROL_FLOW
-)
+_PLUMBING = {"_Arg", "_Retval", "Const", "Placeholder", "NoOp", "ReadVariableOp", "CpuoptReadWeight"}
+_PLUMBING |= {"IdentityN", "Shape", *VIEWS, *CONTROL_FLOW}
 _CALL_SCOPE = re.compile(r"(Stateful)?PartitionedCall(_\d+)?|cpuopt_\d+")
 
 
@@ -102,12 +89,9 @@ def _planned_algorithm(node: Node) -> str:
     if any(shape is None or not all(isinstance(size, int) for size in shape[1:]) for shape in shapes):
         return "chosen at run time"
     known = [[size if isinstance(size, int) else 1 for size in shape or ()] for shape in shapes]
+    types = [value.dtype for value in node.inputs]
     try:
-        return str(
-            native.candidates(node.op, node.attrs, known, [value.dtype for value in node.inputs])[
-                "descriptions"
-            ][0]
-        )
+        return str(native.candidates(node.op, node.attrs, known, types)["descriptions"][0])
     except ValueError:
         return "chosen at run time"
 
@@ -132,35 +116,27 @@ def _rows(graph: Graph, times: Mapping[str, NodeTime]) -> Iterator[Row]:
         measured = times.get(node.name)
         milliseconds = measured.seconds * 1e3 if measured else 0.0 if times else None
         label, layers = _layers(node)
-        if node.is_ours:
-            counts = Counter(covered.op for covered in node.covers if _computes(covered))
-            algorithm = (
-                measured.details["algorithm"] if measured and measured.details else _planned_algorithm(node)
-            )
-            yield Row(
-                label,
-                node.op,
-                "tf_cpuopt",
-                dict(counts),
-                layers,
-                algorithm,
-                native.configuration["isa"],
-                "",
-                milliseconds,
-            )
-        else:
+        if not node.is_ours:
             reason = _reason(graph, node)
-            yield Row(
-                label,
-                node.op,
-                "XLA" if "XLA" in reason else "TensorFlow",
-                {},
-                [],
-                "",
-                "",
-                reason,
-                milliseconds,
-            )
+            yield Row(label, node.op, "XLA" if "XLA" in reason else "TensorFlow", milliseconds, reason=reason)
+            continue
+        fused = dict(Counter(covered.op for covered in node.covers if _computes(covered)))
+        algorithm = (
+            measured.details["algorithm"] if measured and measured.details else _planned_algorithm(node)
+        )
+        isa = native.configuration["isa"]
+        yield Row(label, node.op, "tf_cpuopt", milliseconds, fused, layers, algorithm, isa)
+
+
+def _rewritten_graphs(concrete: Any) -> list[Graph]:
+    """The function's own, and then the bodies of its control flow."""
+    library = function_pb2.FunctionDefLibrary(
+        function=[*concrete.graph.as_graph_def().library.function, concrete.function_def]
+    )
+    specs = {id(v.handle): tf.TensorSpec(v.shape, v.dtype) for v in concrete.variables}
+    captured = enumerate(concrete.captured_inputs, start=len(concrete.inputs) - len(concrete.captured_inputs))
+    variables = {index: specs[id(handle)] for index, handle in captured if id(handle) in specs}
+    return rewrite_function(library, concrete.function_def.signature.name, variables, {})[1][::-1]
 
 
 def _median_ms(calls: Sequence[Callable[[], object]]) -> list[float]:
@@ -194,17 +170,9 @@ def explain(subject: Any, *example_inputs: Any, signature: str = "serving_defaul
         return tf.function(lambda *values: function(*values)).get_concrete_function(*inputs)
 
     concrete = trace()
-    library = function_pb2.FunctionDefLibrary(
-        function=[*concrete.graph.as_graph_def().library.function, concrete.function_def]
-    )
-    specs = {
-        id(variable.handle): tf.TensorSpec(variable.shape, variable.dtype) for variable in concrete.variables
-    }
-    captured = enumerate(concrete.captured_inputs, start=len(concrete.inputs) - len(concrete.captured_inputs))
-    variables = {index: specs[id(handle)] for index, handle in captured if id(handle) in specs}
-    _, graphs = rewrite_function(library, concrete.function_def.signature.name, variables, {})
+    graphs = _rewritten_graphs(concrete)
     if not example_inputs or any(isinstance(x, tf.TensorSpec) for x in tf.nest.flatten(inputs)):
-        return Report([row for graph in graphs[::-1] for row in _rows(graph, {})])
+        return Report([row for graph in graphs for row in _rows(graph, {})])
 
     stock = trace()
     with hook.paused():
@@ -215,9 +183,5 @@ def explain(subject: Any, *example_inputs: Any, signature: str = "serving_defaul
     by_op: Counter[str] = Counter()
     for timed in profile(lambda: stock(*inputs)).values():
         by_op[timed.op] += timed.seconds * 1e3  # type: ignore[assignment]
-    return Report(
-        [row for graph in graphs[::-1] for row in _rows(graph, times)],
-        before,
-        after,
-        dict(by_op.most_common()),
-    )
+    rows = [row for graph in graphs for row in _rows(graph, times)]
+    return Report(rows, before, after, dict(by_op.most_common()))

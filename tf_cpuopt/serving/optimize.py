@@ -43,10 +43,10 @@ class Optimized:
 @contextlib.contextmanager
 def _with_functions(directory: Path) -> Iterator[Path]:
     """Saves a TensorFlow 1 model again, which turns each signature into a function."""
-    if sources.serving_graph(sources.read(directory)).HasField("object_graph_def"):
+    graph = sources.serving_graph(sources.read(directory))
+    if graph.HasField("object_graph_def"):
         yield directory
         return
-    graph = sources.serving_graph(sources.read(directory))
     if any(node.op in ("Variable", "VariableV2") for node in graph.graph_def.node):
         raise ValueError(
             f"{directory} has TensorFlow 1 reference variables, which cannot be frozen; `load` runs "
@@ -149,13 +149,8 @@ def optimize(
             log.info("Checking it against the source")
             differences = trials.check(result, tolerance)
     for name in (name for name, error in differences.items() if error is None):
-        log.warning(
-            (
-                "Signature '%s' was not checked: it takes no random input, or gives random output. Pass "
-                "`calibration`."
-            ),
-            name,
-        )
+        why = "it takes no random input, or gives random output"
+        log.warning("Signature '%s' was not checked: %s. Pass `calibration`.", name, why)
     in_fp32, in_bf16 = (
         {name: [layer for layer in layers if layers[layer] == higher] for name, layers in kept.items()}
         for higher in ("fp32", "bf16")

@@ -22,12 +22,12 @@ class Row:
     layer: str
     op: str
     runs_on: str  # tf_cpuopt, TensorFlow or XLA
-    fused: dict[str, int]  # how many of each stock op it replaces
-    fused_layers: list[str]
-    algorithm: str
-    isa: str
-    reason: str  # why it was left
     milliseconds: float | None
+    fused: dict[str, int] = field(default_factory=dict)  # how many of each stock op it replaces
+    fused_layers: list[str] = field(default_factory=list)
+    algorithm: str = ""
+    isa: str = ""
+    reason: str = ""  # why it was left
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -53,19 +53,14 @@ class Report:
     def share_of_time(self) -> float | None:
         """Of the time in all ops, that in ours."""
         total = sum(row.milliseconds or 0 for row in self.rows)
-        return (
-            sum(row.milliseconds or 0 for row in self.rows if row.runs_on == "tf_cpuopt") / total
-            if total
-            else None
-        )
+        ours = sum(row.milliseconds or 0 for row in self.rows if row.runs_on == "tf_cpuopt")
+        return ours / total if total else None
 
     def summary(self) -> str:
         ours = [row for row in self.rows if row.runs_on == "tf_cpuopt"]
         replaced = sum(sum(row.fused.values()) for row in ours)
-        text = (
-            f"{len(ours)} tf_cpuopt ops replace {replaced} of TensorFlow's; {len(self.rows) - len(ours)} "
-            "are left."
-        )
+        left = len(self.rows) - len(ours)
+        text = f"{len(ours)} tf_cpuopt ops replace {replaced} of TensorFlow's; {left} are left."
         if self.stock_ms and self.tf_cpuopt_ms:
             text += (
                 f" A call takes {self.tf_cpuopt_ms:.3g} ms instead of {self.stock_ms:.3g} ms "

@@ -103,6 +103,11 @@ class Signature:
     def __str__(self) -> str:
         return f"{self.name}({', '.join(map(str, self.inputs))}) -> {', '.join(map(str, self.outputs))}"
 
+    def named(self, positional: Sequence[Any], named: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        return {
+            port.name: array for port, array in zip(self.inputs, self.bind(positional, named), strict=True)
+        }
+
     def bind(self, positional: Sequence[Any], named: Mapping[str, Any]) -> list[np.ndarray]:
         if (
             named

@@ -6,6 +6,7 @@
 #include "cc/operators/chain/segment.h"
 #include "cc/operators/contraction.h"
 #include "cc/operators/cost.h"
+#include "cc/operators/route.h"
 
 namespace cpuopt {
 namespace {
@@ -51,46 +52,36 @@ bool HasBytes(const std::vector<Stage>& stages) {
   return absl::c_any_of(stages, [](const Stage& stage) { return stage.output().type == DataType::kUint8; });
 }
 
-// The stages in segments: each entry is where one starts, and how it is cut.
-struct Route {
-  std::vector<std::pair<size_t, Segment::Cut>> segments;
-  double cycles = 0;
-};
+using Segments = Route<Segment::Cut>;
 
-// The cheapest route on which no segment has more than `longest` stages in tiles.
-Route FindRoute(const std::vector<Stage>& stages, size_t longest, int results, int threads) {
-  std::vector<Route> best(stages.size() + 1);
-  for (size_t end = 1; end <= stages.size(); ++end) {
-    auto consider = [&](size_t begin, Segment::Cut cut) {
-      if (!best[end].segments.empty() && !(best[begin].cycles + cut.cycles < best[end].cycles)) return;
-      best[end] = best[begin];
-      best[end].segments.push_back({begin, cut}), best[end].cycles += cut.cycles;
-    };
-    consider(end - 1, Segment::Whole(stages[end - 1], threads));
+// No segment has more than `longest` stages in tiles.
+Segments FindSegments(const std::vector<Stage>& stages, size_t longest, int results, int threads) {
+  return Segments::Cheapest(stages.size(), [&](size_t end, auto consider) {
+    const Segment::Cut whole = Segment::Whole(stages[end - 1], threads);
+    consider(end - 1, whole, whole.cycles);
+    if (results == 2 && end == stages.size()) return;  // the last stage's input is a result
     const bool takes_partials = end < stages.size() && stages[end].whole().takes_partials;
+    const double spared = takes_partials ? StreamCycles(stages[end].input().size()) / 2 : 0;
     for (size_t count = takes_partials ? 1 : 2; count <= std::min(end, longest); ++count) {
-      if (results == 2 && end == stages.size()) break;  // the last stage's input is a result
-      Segment::Cut cut = Segment::Tiled(absl::MakeSpan(stages).subspan(end - count, count), threads);
-      if (takes_partials) cut.cycles -= StreamCycles(stages[end].input().size()) / 2;
-      consider(end - count, cut);
+      const Segment::Cut cut = Segment::Tiled(absl::MakeSpan(stages).subspan(end - count, count), threads);
+      consider(end - count, cut, cut.cycles - spared);
     }
-  }
-  return best.back();
+  });
 }
 
 // Producers and their only consumers as one op. Its results are the outputs of its last one or two stages.
 class Chain : public Plan {
  public:
-  Chain(Stages stages, const Route& route, int results, int threads) : stages_(std::move(stages)) {
-    for (size_t i = 0; i < route.segments.size(); ++i) {
-      const auto& [begin, cut] = route.segments[i];
-      const size_t end = i + 1 < route.segments.size() ? route.segments[i + 1].first : stages_->size();
+  Chain(Stages stages, const Segments& route, int results, int threads) : stages_(std::move(stages)) {
+    for (size_t i = 0; i < route.legs.size(); ++i) {
+      const auto& [steps, cut] = route.legs[i];
+      const size_t begin = steps.begin, end = steps.end;
       const Partials::Kind partials =
           end < stages_->size() ? (*stages_)[end].whole().takes_partials : Partials::kNone;
       const Segment& segment =
           segments_.emplace_back(absl::MakeSpan(*stages_).subspan(begin, end - begin), cut, partials);
       absl::StrAppend(&algorithm, i ? " > " : "", segment.algorithm());
-      if (i + results >= route.segments.size())
+      if (i + results >= route.legs.size())
         outputs.push_back({segment.output().shape, segment.output().type});
       scratch_bytes = std::max<int64_t>(
           scratch_bytes,
@@ -120,14 +111,7 @@ class Chain : public Plan {
         out = result < 0 ? output.get() : call.outputs[result];
       }
       const Partials partials{taken.get(), i ? segments_[i - 1].partial_pixels() : DimSpan()};
-      segment.Run({call.inputs,
-                   {},
-                   call.threads,
-                   call.weights,
-                   taken.get() ? &partials : nullptr,
-                   {},
-                   call.not_finite},
-                  in, out, taking.get());
+      segment.Run(call.Nested(call.inputs, {}, taken.get() ? &partials : nullptr), in, out, taking.get());
       if (!InPlace(i)) input = std::move(output);
       in = out, taken = std::move(taking);
     }
@@ -146,14 +130,10 @@ class Chain : public Plan {
 Candidates<Plan> Routes(const Problem& problem, const Stages& stages) {
   constexpr size_t kLongestSegment = 4;
   const int results = problem.attributes.Strings("Tout").size(), threads = problem.threads;
-  Candidates<Plan> candidates;
-  for (const auto& [name, longest] : {std::pair("in_turn", size_t{0}), {"tiled", kLongestSegment}}) {
-    const Route route = FindRoute(*stages, longest, results, threads);
-    if (longest && route.cycles >= candidates[0].cycles) break;
-    candidates.push_back(
-        {name, route.cycles, [=] { return std::make_unique<Chain>(stages, route, results, threads); }});
-  }
-  return candidates;
+  return RouteCandidates(
+      "tiled",
+      [&](bool joins) { return FindSegments(*stages, joins ? kLongestSegment : 0, results, threads); },
+      [=](const Segments& route) { return std::make_unique<Chain>(stages, route, results, threads); });
 }
 
 // No byte stands for a NaN or an infinity, so a call that meets one is repeated without bytes.
@@ -169,7 +149,9 @@ class ChainWithBytes : public Plan {
 
   void Run(const Call& call) const override {
     std::atomic<bool> not_finite = false;
-    chain_->Run({call.inputs, call.outputs, call.threads, call.weights, nullptr, {}, &not_finite});
+    Call watched = call;
+    watched.not_finite = &not_finite;
+    chain_->Run(watched);
     if (not_finite) Choose(Routes(problem_, StagesOf(problem_, false)))->Run(call);
   }
 

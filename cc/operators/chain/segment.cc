@@ -150,8 +150,7 @@ int64_t Segment::partial_floats() const {
 void Segment::Run(const Call& call, const void* in, void* out, float* partials) const {
   if (steps_.empty()) return stages_[0].Run(stages_[0].whole(), call, nullptr, in, out);
   const Scratch<float> between(floats_per_worker(), call.threads.count());
-  const Threads alone;
-  const Call within{call.inputs, {}, alone, call.weights, nullptr, {}, call.not_finite};
+  const Call within = call.OnOneThread(call.inputs);
   call.threads.For(cut_.image_parts * cut_.row_parts, [&](int64_t task, int worker) {
     const Step* steps = &steps_[task * stages_.size()];
     const Operand& input = stages_[0].input();

@@ -8,18 +8,14 @@ namespace cpuopt {
 Stage::Stage(const Attributes& attributes, const Operand& input, const Problem& chain,
              const simd::Quantization* levels)
     : attributes_(attributes), inputs_{{input.shape, input.type}}, sources_(attributes.Ints("inputs")) {
+  for (size_t i = 1; i < sources_.size(); ++i) {
+    Require(size_t(sources_[i]) < chain.inputs.size(), "A chain has no input ", sources_[i]);
+    inputs_.push_back(chain.inputs[sources_[i]]);
+  }
+  Require(!sources_.empty(), "A stage needs an input");
+  CheckNested(attributes, Operator::kStage, inputs_);
   const std::string& op = attributes.String("op");
   const bool has_weights = op == "CpuoptFusedConv" || op == "CpuoptEinsum";
-  const bool others = op == "CpuoptPool" || op == "CpuoptElementwise" || op == "CpuoptEpilogue" ||
-                      op == "CpuoptGroupNorm" || op == "CpuoptReduce";
-  Require(has_weights || others, op, " cannot be a stage of a chain");
-  for (size_t i = 0; i < sources_.size(); ++i) {
-    Require(!i || size_t(sources_[i]) < chain.inputs.size(), "A chain has no input ", sources_[i]);
-    if (i) inputs_.push_back(chain.inputs[sources_[i]]);
-    const DataType type = inputs_[i].type == DataType::kUint8 ? DataType::kFloat32 : inputs_[i].type;
-    Require(InfoOf(type).name == attributes.Strings("input_types")[i], "Input ", i, " of ", op,
-            " has the wrong type");
-  }
   first_aligned_ += has_weights;
   if (levels && has_weights) levels_ = *levels;
   const Candidates<Plan> candidates = CandidatesOf(attributes_, inputs_, chain.threads);
@@ -128,7 +124,7 @@ void Stage::Run(const Plan& plan, const Call& chain, const Tile* made, const voi
     const int64_t offset = made && i >= first_aligned_ ? TileOffset(inputs_[i], output().rank(), *made) : 0;
     inputs.push_back(static_cast<const char*>(chain.inputs[sources_[i]]) + offset);
   }
-  plan.RunNested({inputs, {out}, chain.threads, chain.weights, chain.partials, {}, chain.not_finite});
+  plan.RunNested(chain.Nested(inputs, {out}, chain.partials));
 }
 
 Dims TileShape(Dims shape, size_t rank, const Tile& tile) {

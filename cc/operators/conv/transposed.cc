@@ -54,12 +54,10 @@ class Phases : public Core {
 
   void Run(const Call& call, const simd::Epilogue& epilogue, Target out) const override {
     if (!shared_images_) return RunPhases(call, epilogue, out);
-    const Threads alone;
     call.threads.For(shared_images_, [&](int64_t image, int) {
       const void* const inputs[] = {static_cast<const char*>(call.inputs[0]) + image * input_bytes_,
                                     call.inputs[1]};
-      RunPhases({inputs, {}, alone, call.weights}, epilogue.At(image * output_step_, 0),
-                out + image * output_step_);
+      RunPhases(call.OnOneThread(inputs), epilogue.At(image * output_step_, 0), out + image * output_step_);
     });
   }
 
@@ -69,7 +67,7 @@ class Phases : public Core {
     if (padded_floats_) image_.Copy(call, padding_, 1, {padded.get(), image_.type});
     const void* const inputs[] = {padded_floats_ ? padded.get() : call.inputs[0], call.inputs[1]};
     for (const auto& [core, start] : cores_)
-      core->Run({inputs, {}, call.threads, call.weights}, epilogue.At(start, 0), out + start);
+      core->Run(call.Nested(inputs, {}), epilogue.At(start, 0), out + start);
   }
 
   // Each phase sweeps the whole input and output. Of many large images, a thread takes one through them all.

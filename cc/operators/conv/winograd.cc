@@ -234,12 +234,7 @@ class Winograd : public Core {
                                 b.width))
         return false;
       const int count = tiling_.ListOutputs(tiles.begin + i, b.width, positions, offsets);
-      if (epilogue.IsNarrow(out)) {
-        simd::ApplyEpilogue(epilogue.Head(), outputs, positions, outputs, positions, count, columns);
-        simd::FinishNarrow(epilogue, outputs, positions, out, offsets, count, columns);
-      } else {
-        simd::ApplyEpilogue(epilogue, outputs, positions, out.floats(), offsets, count, columns);
-      }
+      simd::FinishRows(epilogue, outputs, positions, out, offsets, count, columns);
     }
     return true;
   }

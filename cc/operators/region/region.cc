@@ -7,20 +7,13 @@
 #include "cc/operators/cost.h"
 #include "cc/operators/region/stretch.h"
 #include "cc/operators/registry.h"
+#include "cc/operators/route.h"
 
 namespace cpuopt {
 namespace {
 
-// Some steps in parts of the batch, or with no parts one step on whole tensors.
-struct Leg {
-  Range steps;
-  int64_t parts = 0;
-};
-
-struct Route {
-  std::vector<Leg> legs;
-  double cycles = 0;
-};
+// For each leg, the parts of the batch that its steps run in. With none, it is one step on whole tensors.
+using Legs = Route<int64_t>;
 
 double WholeCycles(const Flow& flow, const Step& step, int threads) {
   double floats = 0, largest = 0;
@@ -33,23 +26,16 @@ double WholeCycles(const Flow& flow, const Step& step, int threads) {
   return step.cycles() + TouchCycles(floats, largest / threads) + BarrierCycles(threads);
 }
 
-Route FindRoute(const Flow& flow, bool in_parts, int threads) {
+Legs FindLegs(const Flow& flow, bool in_parts, int threads) {
   std::map<std::pair<int64_t, int64_t>, double> known;
   auto part_cycles = [&](int64_t step, int64_t size) {
     const auto [found, is_new] = known.emplace(std::pair(step, size), 0);
     if (is_new) found->second = flow.steps[step].PlanPart(size)[0].cycles;
     return found->second;
   };
-  std::vector<Route> best(flow.steps.size() + 1);
-  for (int64_t end = 1; end < int64_t(best.size()); ++end) {
-    auto consider = [&](Leg leg, double cycles) {
-      const Route& before = best[leg.steps.begin];
-      if (!best[end].legs.empty() && before.cycles + cycles >= best[end].cycles) return;
-      best[end] = before;
-      best[end].legs.push_back(leg), best[end].cycles += cycles;
-    };
+  return Legs::Cheapest(flow.steps.size(), [&](int64_t end, auto consider) {
     const Step& last = flow.steps[end - 1];
-    consider({{end - 1, end}}, WholeCycles(flow, last, threads));
+    consider(end - 1, 0, WholeCycles(flow, last, threads));
     for (Range steps{end - 2, end}; in_parts && steps.begin >= 0 && Stretch::Applies(flow, steps);
          --steps.begin) {
       const int64_t batch = last.batch();
@@ -61,26 +47,24 @@ Route FindRoute(const Flow& flow, bool in_parts, int threads) {
           cycles += part_cycles(step, stretch.largest_part()) * batch / stretch.largest_part();
         // Threads wait for the last part, and for half of one if they differ in speed.
         const double idle = RoundUp(parts, threads) - parts + (threads - 1) / 4.0;
-        consider({steps, parts}, cycles * (1 + idle / parts));
+        consider(steps.begin, parts, cycles * (1 + idle / parts));
       }
     }
-  }
-  return best.back();
+  });
 }
 
 class Region : public Plan {
  public:
-  Region(std::shared_ptr<const Flow> flow, const Route& route, int threads)
+  Region(std::shared_ptr<const Flow> flow, const Legs& route, int threads)
       : flow_(std::move(flow)), legs_(route.legs), stretches_(legs_.size()) {
     overwrites_inputs = true;
     for (int64_t value : flow_->results) outputs.push_back(flow_->values[value]);
     for (size_t i = 0; i < legs_.size(); ++i) {
-      const Leg& leg = legs_[i];
-      const Plan& whole = flow_->steps[leg.steps.begin].whole();
-      if (leg.parts) stretches_[i].emplace(*flow_, leg.steps, leg.parts, threads).PlanParts();
-      absl::StrAppend(&algorithm, i ? " > " : "", leg.parts ? stretches_[i]->algorithm() : whole.algorithm);
-      scratch_bytes =
-          std::max(scratch_bytes, leg.parts ? stretches_[i]->scratch_bytes() : whole.scratch_bytes);
+      const auto& [steps, parts] = legs_[i];
+      const Plan& whole = flow_->steps[steps.begin].whole();
+      if (parts) stretches_[i].emplace(*flow_, steps, parts, threads).PlanParts();
+      absl::StrAppend(&algorithm, i ? " > " : "", parts ? stretches_[i]->algorithm() : whole.algorithm);
+      scratch_bytes = std::max(scratch_bytes, parts ? stretches_[i]->scratch_bytes() : whole.scratch_bytes);
     }
     for (const Step& step : flow_->steps) table_bytes += 3 * (4096 + step.whole().table_bytes);
   }
@@ -122,11 +106,11 @@ class Region : public Plan {
     absl::InlinedVector<void*, 4> outputs;
     for (int64_t value : step.inputs()) inputs.push_back(data[value]);
     for (int64_t value : step.outputs()) outputs.push_back(data[value]);
-    step.whole().RunNested({inputs, outputs, call.threads, call.weights});
+    step.whole().RunNested(call.Nested(inputs, outputs));
   }
 
   std::shared_ptr<const Flow> flow_;
-  std::vector<Leg> legs_;
+  std::vector<Legs::Leg> legs_;
   std::vector<std::optional<Stretch>> stretches_;
 };
 
@@ -134,15 +118,10 @@ class Region : public Plan {
 
 Candidates<Plan> PlanRegion(const Problem& problem) {
   const auto flow = std::make_shared<const Flow>(problem);
-  Candidates<Plan> candidates;
-  for (const auto& [name, in_parts] : {std::pair("in_turn", false), {"in_parts", true}}) {
-    const Route route = FindRoute(*flow, in_parts, problem.threads);
-    if (in_parts && route.cycles >= candidates[0].cycles) break;
-    candidates.push_back({name, route.cycles, [=, threads = problem.threads] {
-                            return std::make_unique<Region>(flow, route, threads);
-                          }});
-  }
-  return TakingAnyTypes(problem, std::move(candidates));
+  const int threads = problem.threads;
+  auto find = [&](bool joins) { return FindLegs(*flow, joins, threads); };
+  auto make = [=](const Legs& route) { return std::make_unique<Region>(flow, route, threads); };
+  return TakingAnyTypes(problem, RouteCandidates("in_parts", find, make));
 }
 
 }  // namespace cpuopt

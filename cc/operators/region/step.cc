@@ -10,21 +10,11 @@ namespace cpuopt {
 
 Step::Step(const Attributes& attributes, std::vector<Operand>& values, int threads)
     : attributes_(attributes), inputs_(attributes.Ints("inputs")) {
-  const Operator& known = OperatorNamed(attributes.String("op"));
-  constexpr std::string_view kSteps[] = {
-      "CpuoptConvFilterGrad", "CpuoptEinsum",    "CpuoptElementwise",
-      "CpuoptEpilogue",       "CpuoptFusedConv", "CpuoptFusedConvTranspose",
-      "CpuoptGroupNorm",      "CpuoptLayerNorm", "CpuoptPool",
-      "CpuoptPoolGrad",       "CpuoptReduce",    "CpuoptSoftmax"};
-  Require(absl::c_linear_search(kSteps, known.op), known.op, " cannot be a step of a region");
-  for (size_t i = 0; i < inputs().size(); ++i) {
-    Require(size_t(inputs()[i]) < values.size(), "A step reads the value ", inputs()[i],
-            " before it is made");
-    const Operand& operand = operands_.emplace_back(values[inputs()[i]]);
-    Require(InfoOf(operand.type).name == attributes.Strings("input_types")[i] &&
-                operand.is_shape == (int(i) == known.shape_input),
-            "Input ", i, " of ", known.op, " has the wrong type");
+  for (int64_t input : inputs_) {
+    Require(size_t(input) < values.size(), "A step reads the value ", input, " before it is made");
+    operands_.push_back(values[input]);
   }
+  CheckNested(attributes, Operator::kStep, operands_);
   const Candidates<Plan> candidates = CheapestFirst(CandidatesFor({attributes_, operands_, threads}));
   whole_ = Choose(candidates), cycles_ = candidates[0].cycles;
   for (const Operand& output : whole_->outputs) outputs_.push_back(values.size()), values.push_back(output);

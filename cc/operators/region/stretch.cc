@@ -176,7 +176,7 @@ void Stretch::RunPart(const Call& call, absl::Span<void* const> data, Range part
     };
     const auto inputs = located(step.inputs(), places.inputs),
                outputs = located(step.outputs(), places.outputs);
-    plans[index]->RunNested({{inputs.data(), inputs.size()}, outputs, call.threads, call.weights});
+    plans[index]->RunNested(call.Nested({inputs.data(), inputs.size()}, outputs));
     for (const auto& [output, sum] : places.sums) {
       float* own = static_cast<float*>(outputs[output]);
       const int64_t size = flow_.values[sum.value].size();

@@ -1,11 +1,10 @@
 #include "cc/kernels/graph_exchange.h"
 
+#include "cc/kernels/graph_shapes.h"
 #include "tensorflow/core/framework/node_def_util.h"
 #include "tensorflow/core/graph/algorithm.h"
 #include "tensorflow/core/graph/tensor_id.h"
 #include "tensorflow/core/graph/validate.h"
-#include "tensorflow/core/grappler/costs/graph_properties.h"
-#include "tensorflow/core/grappler/grappler_item.h"
 
 namespace cpuopt {
 namespace {
@@ -71,27 +70,17 @@ tf::GraphDef Snapshot(const tf::Graph& graph, absl::FunctionRef<bool(const tf::N
   std::vector<tf::Node*> order;
   tf::GetReversePostOrder(graph, &order, tf::NodeComparatorID(),
                           [](const tf::Edge& edge) { return !edge.src()->IsNextIteration(); });
-  tf::grappler::GrapplerItem item;
-  *item.graph.mutable_versions() = graph.versions();
+  order.erase(std::remove_if(order.begin(), order.end(), [](tf::Node* node) { return !node->IsOp(); }),
+              order.end());
+  tf::GraphDef snapshot;
+  *snapshot.mutable_versions() = graph.versions();
   for (const tf::Node* node : order) {
-    if (!node->IsOp()) continue;
-    tf::NodeDef& def = *item.graph.add_node();
+    tf::NodeDef& def = *snapshot.add_node();
     Describe(*node, def);
     if (!may_rewrite(*node)) tf::AddNodeAttr("_foreign", true, &def);
   }
-
-  // A graph whose shapes cannot be inferred is rewritten as far as that is possible without them.
-  tf::grappler::GraphProperties properties(item);
-  const bool inferred =
-      properties.InferStatically(/*assume_valid_feeds=*/true, /*aggressive_shape_inference=*/true, false)
-          .ok();
-  for (tf::NodeDef& def : *item.graph.mutable_node()) {
-    auto& shapes = *(*def.mutable_attr())["_shapes"].mutable_list();
-    if (!inferred) continue;
-    for (const auto& output : properties.GetOutputProperties(def.name()))
-      *shapes.add_shape() = output.shape();
-  }
-  return std::move(item.graph);
+  AddShapes(order, snapshot);
+  return snapshot;
 }
 
 absl::Status ApplyEdits(const tf::GraphDef& edits, tf::Graph& graph) {

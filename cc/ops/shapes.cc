@@ -1,3 +1,5 @@
+// An output that shares a handle with an input, be it of an unknown size or rank, is taken to be equal to it.
+
 #include "cc/ops/shapes.h"
 
 #include <map>
@@ -94,9 +96,9 @@ absl::Status Contract(InferenceContext* c, const std::string& equation, ShapeHan
 
 absl::Status AssembledImage(InferenceContext* c, ShapeHandle* image) {
   const Ints repeats = Attr<Ints>(c, "repeats");
-  *image = c->input(0);
-  if (!c->RankKnown(*image)) return absl::OkStatus();
-  TF_RETURN_IF_ERROR(c->WithRankAtLeast(*image, 3, image));
+  *image = c->UnknownShape();
+  if (!c->RankKnown(c->input(0))) return absl::OkStatus();
+  TF_RETURN_IF_ERROR(c->WithRankAtLeast(c->input(0), 3, image));
   if (!repeats.empty()) TF_RETURN_IF_ERROR(c->WithRank(*image, repeats.size(), image));
   std::vector<DimensionHandle> dims;
   for (int axis = 0; axis < c->Rank(*image); ++axis) {
@@ -153,7 +155,7 @@ absl::Status Evaluate(InferenceContext* c, std::vector<ShapeHandle>* values) {
 }
 
 ShapeHandle Reduced(InferenceContext* c, ShapeHandle shape, const Ints& axes, bool keep_dims) {
-  if (!c->RankKnown(shape)) return shape;
+  if (!c->RankKnown(shape)) return axes.empty() ? shape : c->UnknownShape();
   std::vector<DimensionHandle> dims;
   for (int axis = 0, rank = c->Rank(shape); axis < rank; ++axis) {
     const bool reduced = absl::c_linear_search(axes, axis) || absl::c_linear_search(axes, axis - rank);

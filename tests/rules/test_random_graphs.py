@@ -10,15 +10,8 @@ from tf_cpuopt import hook
 
 COUNT = int(os.environ.get("RANDOM_GRAPHS", 200))
 LONG = COUNT >= 5000  # such a run goes on after a failure, and does not shrink it
-# The first four keep no count, and the others need tensors of other types.
-UNCOUNTED = {
-    "constant_weights",
-    "identities",
-    "implied_controls",
-    "shapes_from_inputs",
-    "stock_quantized",
-    "widen",
-}
+# The last needs tensors of other types, and the others keep no count.
+UNCOUNTED = {"constant_weights", "identities", "implied_controls", "shapes_from_inputs", "stock_quantized"}
 
 
 def test_random_graphs():

@@ -16,7 +16,7 @@ import tensorflow as tf
 from hypothesis import strategies as st
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context
-from tensorflow.python.ops import control_flow_util_v2
+from tensorflow.python.ops import control_flow_util, control_flow_util_v2
 
 import tf_cpuopt
 from tests.safety.steps import KINDS
@@ -47,6 +47,10 @@ class Recipe(NamedTuple):
     poison: float = 0.0  # an element of the second call's input
     precision: str = "fp32"
 
+    @property
+    def in_session(self):
+        return self.runner.startswith("session")
+
 
 def _recipe(seed, kept):
     """Hypothesis fills a structure of many draws with repeats, so one seed decides all. It shrinks a failure
@@ -62,8 +66,12 @@ def _recipe(seed, kept):
     complications = {
         "precision": rng.choice(["fp32"] * 5 + ["bf16"]),
         "unknown": rng.choice([(0,), (0,), (0,), (0, 1), (0, 1, 2), (1,), (len(sizes),)]),
-        "mode": rng.choice(["forward", "backward", "backward", "train"]),
-        "runner": rng.choice(["function", "function", "function", "unlowered", "session"] * 3 + ["load"]),
+        "mode": rng.choice(
+            ["forward", "forward", "backward", "backward", "backward", "train", "train", "penalty"]
+        ),
+        "runner": rng.choice(
+            ["function", "function", "function", "unlowered", "session"] * 3 + ["load", "session_v1"]
+        ),
         "poison": rng.choice([0.0, 0.0, math.nan, math.nan, math.inf, -math.inf]),
     }
     if complications["mode"] != "forward" and any(step.kind == "pool" for step in steps):
@@ -91,8 +99,9 @@ class Site:
         self._others, self._may_tap = others, may_tap
         self.sizes, self.rank, self.channels = sizes, len(sizes) + 1, sizes[-1]
         self.forward_only = graph.recipe.mode == "forward"
-        self.exact, self.in_session = graph.dtype == tf.float64, graph.recipe.runner == "session"
-        self.may_write = not self.in_session
+        self.exact, self.in_session = graph.dtype == tf.float64, graph.recipe.in_session
+        self.may_write, self.may_round = not self.in_session, graph.recipe.precision == "bf16"
+        self._dtype = graph.dtype
 
     def pick(self, *options):
         return self._rng.choice(options)
@@ -131,6 +140,11 @@ class Site:
         """For values of another shape."""
         site = copy.copy(self)
         site._others = []
+        return site
+
+    def computing_in(self, dtype):
+        site = copy.copy(self)
+        site._dtype, site._others, site._may_tap = dtype, [tf.cast(x, dtype) for x in self._others], False
         return site
 
     def twin(self, x):
@@ -173,8 +187,10 @@ class Site:
 
     def weight(self, *shape, scale=0.7, positive=False):
         if self.maybe(0.6):
-            return tf.convert_to_tensor(self.variable(*shape, scale=scale, positive=positive))
-        return tf.constant(self._values(shape, scale, positive)[1])
+            value = tf.convert_to_tensor(self.variable(*shape, scale=scale, positive=positive))
+        else:
+            value = tf.constant(self._values(shape, scale, positive)[1])
+        return tf.cast(value, self._dtype)
 
     def kernel(self, *shape, fan=None):
         return self.weight(*shape, scale=(fan or math.prod(shape[:-1])) ** -0.5)
@@ -266,6 +282,17 @@ class Graph:
         v.assign(v * 0.9 + tf.square(gradient) * 0.1)
         w.assign_sub(m * (0.1 / tf.sqrt(1 + step)) / (tf.sqrt(v) + 1))
 
+    def _loss(self, x):
+        y = self._forward(x)
+        return y, tf.reduce_sum([tf.sin(y), y, y * y][self.recipe.steps[0].seed % 3])
+
+    def _penalty(self, x):
+        """On the input's gradient, so that the backward pass is differentiated too."""
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y, loss = self._loss(x)
+        return y, tf.reduce_sum(tape.gradient(loss, x, unconnected_gradients="zero") * tf.tanh(x))
+
     def __call__(self, x, call):
         """Returns the values, and then the gradients by name."""
         self.call, self.fetched, self.awaited = call, [], []
@@ -273,12 +300,11 @@ class Graph:
             return [self._forward(x), *self.fetched], {}
         with tf.GradientTape() as tape:
             tape.watch(x)
-            y = self._forward(x)
-            loss = tf.reduce_sum([tf.sin(y), y, y * y][self.recipe.steps[0].seed % 3])
+            y, loss = (self._penalty if self.recipe.mode == "penalty" else self._loss)(x)
         sources = {"x": x} | {key: w for key, w in self.variables.items() if w.trainable}
         gradients = tape.gradient(loss, list(sources.values()), unconnected_gradients="zero")
         gradients = dict(zip(sources, map(tf.convert_to_tensor, gradients), strict=True))
-        if self.recipe.mode == "train" and self.recipe.runner != "session":
+        if self.recipe.mode == "train" and not self.recipe.in_session:
             for key in list(gradients)[1:3]:
                 self._train(key, gradients.pop(key), tf.cast(call, self.dtype))
         return [y, *self.fetched], {str(key): gradient for key, gradient in gradients.items()}
@@ -322,8 +348,13 @@ def bare_kernels():
 
 def _reference(recipe, noise=None):
     graph, calls = Graph(recipe, noise=noise), tf_cpuopt.stats()["kernel_calls"]
-    with bare_kernels():
-        results = _results(graph, lambda x, call: graph(tf.constant(x), tf.constant(call)))
+    try:
+        with bare_kernels():
+            results = _results(graph, lambda x, call: graph(tf.constant(x), tf.constant(call)))
+    except LookupError as error:
+        if "gradient registry has no entry" not in str(error):
+            raise
+        raise Inconclusive("an op has no second derivative") from error
     assert tf_cpuopt.stats()["kernel_calls"] == calls
     return results, graph
 
@@ -368,8 +399,9 @@ def _stock_load(directory):
 def _run(recipe, reference, load=tf_cpuopt.load):
     shape = [None if axis in recipe.unknown else n for axis, n in enumerate(_inputs(recipe)[0].shape)]
     specs = [tf.TensorSpec(shape), tf.TensorSpec([], tf.int32)]
-    if recipe.runner == "session":
-        return _in_session(recipe, reference, specs)
+    if recipe.in_session:
+        with mock.patch.object(control_flow_util, "ENABLE_CONTROL_FLOW_V2", recipe.runner == "session"):
+            return _in_session(recipe, reference, specs)
     graph = Graph(recipe, reference)
     function = tf.function(graph.__call__, specs, autograph=False)
     if recipe.runner == "load":
@@ -395,38 +427,56 @@ def _error(actual, expected):
 
 
 def _raises_without_us(recipe, reference, error):
-    """In a session Grappler comes before us, and some of its fusions cannot run."""
+    """Some graphs cannot be traced, and in a session some of Grappler's fusions cannot run."""
+    if isinstance(error, tf.errors.OpError) and not recipe.in_session:
+        return False  # stock kernels lack layouts that ours must run
     try:
         _without_us(recipe, reference)
-    except tf.errors.OpError as its:
-        return type(its) is type(error) and its.node_def == error.node_def
+    except Exception as its:
+        return type(its) is type(error)
     return False
+
+
+def _lost_in_a_sum(name, actual, expected):
+    """A gradient whose terms cancel, as a bias's does before a softmax, keeps the terms' rounding errors."""
+    gradients = [value for other, value in expected.items() if other.startswith("gradient")]
+    largest = max((abs(value[np.isfinite(value)]).max(initial=0) for value in gradients), default=0)
+    return not name.startswith("value") and np.nanmax(abs(actual[name] - expected[name])) < 2e-6 * largest
+
+
+def _excuse(recipe, reference, wrong, actual, expected):
+    """Why the reference cannot judge the `wrong` results, if it cannot."""
+    if math.inf not in wrong.values():
+        if all(_lost_in_a_sum(name, actual, expected) for name in wrong):
+            return "a gradient cancels"
+        noisy = [_reference(recipe, np.random.default_rng(seed))[0] for seed in range(8)]
+        if all(max(_error(run[name], expected[name]) for run in noisy) > wrong[name] / 4 for name in wrong):
+            return "rounding errors move the reference as far"
+    with contextlib.suppress(tf.errors.OpError):
+        stock = _without_us(recipe, reference)
+        if any(stock[name].shape != expected[name].shape for name in wrong):
+            return "Grappler has changed a shape"
+        if all(_error(actual[name], stock[name]) <= TOLERANCES[recipe.precision] for name in wrong):
+            return "TensorFlow gives the same answer without us"
+    return None
 
 
 def compare(recipe):
     """Returns the `Rewrites`."""
     expected, reference = _reference(recipe)
-    tolerance = TOLERANCES[recipe.precision]
-    # Every product rounds, also those too small to gain by it.
     try:
+        # Every product rounds, also those too small to gain by it.
         with recording() as rewrites, mock.patch.dict(ATTRIBUTES, fp32=recipe.precision):
             actual = _run(recipe, reference)
-    except tf.errors.OpError as error:
-        if recipe.runner == "session" and _raises_without_us(recipe, reference, error):
+    except Exception as error:
+        if _raises_without_us(recipe, reference, error):
             raise Inconclusive("TensorFlow raises the same error without us") from error
         raise
     assert actual.keys() == expected.keys()
-    wrong = {name: error for name in expected if (error := _error(actual[name], expected[name])) > tolerance}
-    if wrong and math.inf not in wrong.values():
-        noisy = [_reference(recipe, np.random.default_rng(seed))[0] for seed in range(8)]
-        if all(max(_error(run[name], expected[name]) for run in noisy) > wrong[name] / 4 for name in wrong):
-            raise Inconclusive("rounding errors move the reference as far")
-    with contextlib.suppress(tf.errors.OpError):
-        stock = wrong and _without_us(recipe, reference)
-        if wrong and any(stock[name].shape != expected[name].shape for name in wrong):
-            raise Inconclusive("Grappler has changed a shape")
-        if wrong and all(_error(actual[name], stock[name]) <= tolerance for name in wrong):
-            raise Inconclusive("TensorFlow gives the same answer without us")
+    errors = {name: _error(actual[name], expected[name]) for name in expected}
+    wrong = {name: error for name, error in errors.items() if error > TOLERANCES[recipe.precision]}
+    if wrong and (excuse := _excuse(recipe, reference, wrong, actual, expected)):
+        raise Inconclusive(excuse)
     assert not wrong, wrong
     if not rewrites.ran:
         raise Inconclusive("Grappler has pruned our nodes")

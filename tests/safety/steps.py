@@ -576,6 +576,25 @@ def left_to_grappler(s, x):
 
 
 @step(nests=True)
+def unknown_rank(s, x):
+    """Only Python knows the rank of the body's input."""
+    body = s.nested()
+    hidden = tf.reshape(x, tf.shape(x)[: s.rank + s.flag()])
+    hidden.set_shape(x.shape)
+    return body(hidden)
+
+
+@step(ranks=(3,))
+def mixed_precision(s, x):
+    kinds = s.shuffled([activation, gated, residual_block]), s.pick(dense, conv, attention)
+    s = s.computing_in(tf.bfloat16 if s.may_round and not s.exact else x.dtype)
+    y = tf.cast(x, s.other().dtype)
+    for kind in (*kinds[0][: s.pick(0, 1, 2)], kinds[1]):
+        y = kind(s, y)
+    return tf.cast(y, x.dtype)
+
+
+@step(nests=True)
 def stateful(s, x):
     """Reads a variable before and after it is written."""
     w, count = s.variable(s.channels, s.channels), s.variable()

@@ -11,6 +11,7 @@ from tensorflow.core.framework import attr_value_pb2, op_def_pb2
 from tensorflow.python.framework import op_def_registry
 
 _Item = TypeVar("_Item")
+_List = attr_value_pb2.AttrValue.ListValue
 _FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b", "type": "type"}
 
 
@@ -55,23 +56,19 @@ def encode(op: str, values: dict[str, Any]) -> dict[str, attr_value_pb2.AttrValu
     return {name: _encode(kinds[name], value) for name, value in values.items()}
 
 
+def _shape_proto(shape: Any) -> Any:
+    if isinstance(shape, tuple):
+        shape = [size if isinstance(size, int) else None for size in shape]
+    return tf.TensorShape(shape).as_proto()
+
+
 def _encode(kind: str, value: Any) -> attr_value_pb2.AttrValue:
     if kind == "tensor":
         return attr_value_pb2.AttrValue(tensor=tf.make_tensor_proto(value))
     if kind == "list(shape)":
-        shapes = [
-            tf.TensorShape(
-                [size if isinstance(size, int) else None for size in shape]
-                if isinstance(shape, tuple)
-                else shape
-            )
-            for shape in value
-        ]
-        return attr_value_pb2.AttrValue(
-            list=attr_value_pb2.AttrValue.ListValue(shape=[shape.as_proto() for shape in shapes])
-        )
+        return attr_value_pb2.AttrValue(list=_List(shape=list(map(_shape_proto, value))))
     item = kind.removeprefix("list(").removesuffix(")")
     items = [v.encode() if item == "string" else v for v in ([value] if item == kind else value)]
     if item == kind:
         return attr_value_pb2.AttrValue(**{_FIELDS[item]: items[0]})
-    return attr_value_pb2.AttrValue(list=attr_value_pb2.AttrValue.ListValue(**{_FIELDS[item]: items}))
+    return attr_value_pb2.AttrValue(list=_List(**{_FIELDS[item]: items}))

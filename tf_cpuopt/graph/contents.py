@@ -33,6 +33,10 @@ def _strided_slice(attrs: dict[str, Any], x: Any, *bounds: Any) -> Any:
     return x[tuple(index)]
 
 
+def _slice(attrs: dict[str, Any], x: Any, begin: Any, size: Any) -> Any:
+    return x[tuple(slice(b, None if n == -1 else b + n) for b, n in zip(begin, size, strict=True))]
+
+
 def _gather(attrs: dict[str, Any], x: Any, indices: Any, axis: Any) -> Any:
     if attrs["batch_dims"] or (indices < 0).any():
         raise ValueError("TensorFlow's to compute or to reject")
@@ -83,11 +87,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Pack": lambda attrs, *parts: np.stack(parts, attrs["axis"]),
     "Prod": _prod,
     "StridedSlice": _strided_slice,
-    "Slice": _plain(
-        lambda x, begin, size: x[
-            tuple(slice(b, None if n == -1 else b + n) for b, n in zip(begin, size, strict=True))
-        ]
-    ),
+    "Slice": _slice,
     "GatherV2": _gather,
     "Range": _range,
     "InvertPermutation": _plain(lambda perm: [perm.tolist().index(axis) for axis in range(len(perm))]),
@@ -103,10 +103,9 @@ def _evaluate(node: Node) -> Any:
             return None
         return node.attrs["value"] if node.source is None else tf.make_ndarray(node.attrs["value"])
     if node.op in ("Shape", "Size", "Rank"):
-        sizes = node.inputs[0].shape
-        return (
-            None if sizes is None else {"Shape": sizes, "Size": product(sizes), "Rank": len(sizes)}[node.op]
-        )
+        if (sizes := node.inputs[0].shape) is None:
+            return None
+        return {"Shape": sizes, "Size": product(sizes), "Rank": len(sizes)}[node.op]
     if node.op not in _FUNCTIONS or any(value.content is None for value in node.inputs):
         return None
     return _FUNCTIONS[node.op](node.attrs, *(value.content for value in node.inputs))
@@ -129,8 +128,7 @@ def content_of(node: Node) -> np.ndarray | None:
             if dtype in _NUMPY:
                 unknown = any(isinstance(item, Unknown) for item in np.ravel(result))
                 return None if unknown else np.asarray(result).astype(_NUMPY[dtype])
-        return np.array([_integer(item, dtype) for item in np.ravel(result)], object).reshape(
-            np.shape(result)
-        )
+        integers = np.array([_integer(item, dtype) for item in np.ravel(result)], object)
+        return integers.reshape(np.shape(result))
     except (TypeError, ValueError, LookupError, ArithmeticError):
         return None  # a sum of unknown sizes, or a mistake that TensorFlow will report

@@ -83,6 +83,10 @@ class Node:
         return self.op.startswith("Cpuopt")
 
     @property
+    def closes_a_loop(self) -> bool:
+        return self.op.endswith("NextIteration")
+
+    @property
     def is_constant(self) -> bool:
         return self.op == "Const" or (self.source is not None and "_constant" in self.source.attr)
 
@@ -184,18 +188,14 @@ class Graph:
         return removed
 
     def gates(self, order: Sequence[Node]) -> dict[Node, frozenset[object]]:
-        """For each node, the branches that must be taken for it to run. Nodes with equal gates run
-        together.
-        """
+        """The branches that must be taken for each node to run. Nodes with equal gates run together."""
         gates: dict[Node, frozenset[object]] = {}
         for node in order:
             parts = [gates.get(control, frozenset()) for control in node.controls]
             for value in node.inputs:
                 taken = {(value.node.inputs[1], value.index)} if "Switch" in value.node.op else set()
                 parts.append(gates[value.node] | taken if value.node in gates else frozenset())
-            if node.op.endswith("Merge") and not any(
-                v.node.op.endswith("NextIteration") for v in node.inputs
-            ):
+            if node.op.endswith("Merge") and not any(value.node.closes_a_loop for value in node.inputs):
                 gates[node] = frozenset.intersection(*parts)
             else:
                 gates[node] = frozenset().union(*parts)
@@ -211,11 +211,7 @@ class Graph:
                 node = stack[-1]
                 if node not in placed:
                     placed[node] = False
-                    stack += [
-                        p
-                        for p in node.predecessors()
-                        if p not in placed and not p.op.endswith("NextIteration")
-                    ]
+                    stack += [p for p in node.predecessors() if p not in placed and not p.closes_a_loop]
                     continue
                 stack.pop()
                 if not placed[node]:

@@ -48,12 +48,9 @@ def _reshape(node: Node) -> _Partial:
 
 def _tile(node: Node) -> _Partial:
     source, multiples = node.inputs[0].shape, _requested(node, 1)
-    if (
-        source is None
-        or multiples is None
-        or len(source) != len(multiples)
-        or any(isinstance(m, int) and m < 0 for m in multiples)
-    ):
+    if source is None or multiples is None or len(source) != len(multiples):
+        return None
+    if any(isinstance(multiple, int) and multiple < 0 for multiple in multiples):
         return None
     return [size * multiple for size, multiple in zip(source, multiples, strict=True)]
 
@@ -70,10 +67,21 @@ def _transpose(node: Node) -> _Partial:
     return [source[axis] for axis in perm]
 
 
+def _merge(node: Node) -> _Partial:
+    shapes = [value.shape for value in node.inputs]  # a loop's last one is not known yet
+    if None in shapes or len({len(shape or ()) for shape in shapes}) > 1:
+        return None
+    return [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True)]
+
+
 _RULES: dict[str, Callable[[Node], _Partial]] = {
     **dict.fromkeys(
         BROADCASTING | _ALSO_BROADCASTING, lambda node: broadcast([value.shape for value in node.inputs])
     ),
+    # cc/kernels/graph_shapes.cc keeps a branch's sizes apart from those outside.
+    **dict.fromkeys(("Switch", "_SwitchN"), lambda node: node.inputs[0].shape),
+    "Enter": lambda node: node.inputs[0].shape if node.attrs["is_constant"] else None,
+    "Merge": _merge,
     "Reshape": _reshape,
     "Tile": _tile,
     "Transpose": _transpose,
@@ -99,7 +107,7 @@ class ShapeReader:
             sizes = [-1] * len(better or ()) if shape.unknown_rank else [dim.size for dim in shape.dim]
             if shape.unknown_rank and better is None:
                 continue
-            # Some shape functions, BatchToSpaceND's for one, use one new symbol for several unrelated sizes.
+            # A shape function may use one new symbol for several unrelated sizes.
             new = [size for size in sizes if size < -1 and size not in self._sizes and node.inputs]
             self._doubted.update(size for size in new if new.count(size) > 1)
             sizes = [-1 if size in self._doubted else size for size in sizes]

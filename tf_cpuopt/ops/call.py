@@ -48,6 +48,11 @@ def _is_narrow(value: Tensor) -> bool:
     return str(getattr(getattr(value, "dtype", None), "name", "")) in ("bfloat16", "float16")
 
 
+def _is_weight(value: Tensor) -> bool:
+    stored = isinstance(value, tf.Variable) and hasattr(value, "handle")
+    return bool(stored and value.dtype == tf.float32 and value.shape.rank > 1)
+
+
 def _call_widened(op: str, dtype: tf.DType | None, inputs: Sequence[Any], attrs: dict[str, Any]) -> Any:
     """Computes in float32, and rounds the results to `dtype`."""
     if dtype == tf.bfloat16 and "precision" in attributes.defaults(op):
@@ -70,23 +75,13 @@ def call(op: str, *inputs: Tensor | list[Tensor], **attrs: Any) -> Any:
     # In a graph, the remapper knows better which variables are only read.
     if tf.executing_eagerly() or threads:
         attrs["constant_inputs"] = [index for index, item in enumerate(flat) if isinstance(item, tf.Variable)]
-    for item in flat if tf.executing_eagerly() else ():
-        if (
-            isinstance(item, tf.Variable)
-            and item.dtype == tf.float32
-            and item.shape.rank > 1
-            and hasattr(item, ("handle"))
-        ):
-            native.raw_ops.CpuoptReadWeight(
-                resource=item.handle
-            )  # lets it own its memory, so that it can be cached
+    for weight in filter(_is_weight, flat) if tf.executing_eagerly() else ():
+        native.raw_ops.CpuoptReadWeight(resource=weight.handle)  # which lets it own its memory, to be cached
     function = getattr(native.raw_ops, op)
     definition = attributes.op_definition(op)
     assert definition is not None
-    result = function(
-        **{argument.name: value for argument, value in zip(definition.input_arg, inputs, strict=True)},
-        **attrs,
-    )
+    names = (argument.name for argument in definition.input_arg)
+    result = function(**dict(zip(names, inputs, strict=True)), **attrs)
     if threads:
         raise _Asked(_candidates((result[0] if isinstance(result, list) else result).op, threads))
     return result

@@ -28,13 +28,9 @@ _WINDOW = ("strides", "padding", "explicit_paddings", "dilations")
 
 def _attrs(op: Any) -> Attrs:
     def text(value: Any) -> Any:
-        return (
-            [*map(text, value)]
-            if isinstance(value, list)
-            else value.decode()
-            if isinstance(value, bytes)
-            else value
-        )
+        if isinstance(value, list):
+            return [*map(text, value)]
+        return value.decode() if isinstance(value, bytes) else value
 
     definition = attributes.op_definition(op.type)
     assert definition is not None
@@ -116,12 +112,10 @@ def _evaluate(program: Sequence[str], inputs: Sequence[Tensor]) -> list[Tensor]:
             values.append(_activate(name, operands[0], float(parameter or 0)))
         elif name.islower():
             values.append(tf.cast(operands[0], name))
+        elif name in _OPERATIONS:
+            values.append(_OPERATIONS[name](*operands))
         else:
-            values.append(
-                _OPERATIONS[name](*operands)
-                if name in _OPERATIONS
-                else getattr(tf.raw_ops, name)(**dict(zip("xy", operands, strict=False)))
-            )
+            values.append(getattr(tf.raw_ops, name)(**dict(zip("xy", operands, strict=False))))
     return values
 
 
@@ -174,9 +168,7 @@ def _group_norm(attrs: Attrs, x: Tensor) -> Tensor:
 
 
 class _Convolution:
-    """A convolution is linear in its input and in its filter, so each of its three ops differentiates the
-    others.
-    """
+    """It is linear in its input and in its filter, so each of its three ops differentiates the others."""
 
     def __init__(self, attrs: Attrs) -> None:
         self._attrs = {name: attrs[name] for name in (*_WINDOW, "depthwise")}

@@ -64,11 +64,9 @@ class Builder:
     def reshape(self, x: Value, shape: tuple[int, ...]) -> Value:
         while x.node.op in VIEWS and not x.node.controls:
             x = x.node.inputs[0]
-        return (
-            x
-            if x.shape == shape
-            else self.op("Reshape", [x, self.constant(shape)], shape, x.dtype, T=x.dtype)
-        )
+        if x.shape == shape:
+            return x
+        return self.op("Reshape", [x, self.constant(shape)], shape, x.dtype, T=x.dtype)
 
     def transpose(self, x: Value, perm: Sequence[int]) -> Value:
         """Cancels or merges with a transpose that made `x`, and reuses one that already reads it."""

@@ -28,10 +28,9 @@ class _Adjusted(Pattern):
         for match in self.source.match(value, so_far):
             yield from match.bind("chain", chain)
         if len(chain) < self.longest and value.dtype == FLOAT and is_elementwise(value.node):
+            longer = so_far._replace(consumed=(*so_far.consumed, value.node))
             for operand in value.node.inputs:
-                yield from self.match(
-                    operand, so_far._replace(consumed=(*so_far.consumed, value.node)), (value.node, *chain)
-                )
+                yield from self.match(operand, longer, (value.node, *chain))
 
 
 _weights = op.CpuoptSoftmax(_Adjusted(op.CpuoptEinsum.named("scores"))).named("weights")
@@ -50,23 +49,15 @@ def attention(b: Builder, scores: Value, chain: tuple[Node, ...], weights: Value
     require(len(made.output) == len(used.left) == len(used.output) and used.output[-1] not in used.left)
     require("FusedBatchNorm" not in scores.node.attrs["fused_ops"])
 
-    operands = [
-        v for v in dict.fromkeys([*epilogue.args(scores.node), *outside_inputs(chain)]) if v is not scores
-    ]
+    read = dict.fromkeys([*epilogue.args(scores.node), *outside_inputs(chain)])
+    operands = [v for v in read if v is not scores]
     program = Program([scores, *operands])
     program.add_steps(scores.node, 0)
     for node in chain:
         program.add(node)
-    attrs: dict[str, Any] = {
-        ("scores_equation"): str(made),
-        "output_equation": str(used),
-        "program": tuple(program.lines),
-    }
+    equations: dict[str, Any] = {"scores_equation": str(made), "output_equation": str(used)}
     y = b.op(
-        "CpuoptAttention",
-        [query, key, value, *operands],
-        b.shape,
-        **attrs,
+        "CpuoptAttention", [query, key, value, *operands], b.shape, program=tuple(program.lines), **equations
     )
     if not (steps := b.root.attrs["fused_ops"]):
         return y

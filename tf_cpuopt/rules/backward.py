@@ -22,38 +22,34 @@ def _reads(node: Node, source: Node, depth: int) -> bool:
     )
 
 
+def _meets(node: Node, control: Node) -> bool:
+    """Whether the result of `node` goes nowhere before it is combined with that of `control`."""
+    for _ in range(8):
+        if _reads(node, control, 1):
+            return True
+        if len(successors := node.successors()) != 1 or node.followers or not successors[0].is_pure:
+            break
+        (node,) = successors
+    return False
+
+
 def implied_controls(graph: Graph) -> None:
-    """Gradient functions make pure nodes wait for the incoming gradient, which their result then meets
-    anyway.
-    """
+    """Gradient functions make pure nodes wait for the incoming gradient, which they then meet anyway."""
     for node in graph.nodes:
-        for control in (
-            [c for c in node.controls if c.is_pure]
-            if node.is_pure and (node.inputs or not graph.has_control_flow)
-            else ()
-        ):
-            later = node
-            for _ in range(8):
-                if _reads(later, control, 1):
-                    del node.controls[control], control.followers[node]
-                    node.rewired = True
-                    break
-                if len(successors := later.successors()) != 1 or later.followers or not successors[0].is_pure:
-                    break
-                (later,) = successors
+        if not node.is_pure or (graph.has_control_flow and not node.inputs):
+            continue
+        for control in list(node.controls):
+            if control.is_pure and _meets(node, control):
+                del node.controls[control], control.followers[node]
+                node.rewired = True
 
 
 def summed(b: Builder, x: Value, axes: Sequence[int], keep_dims: bool, reduction: str = "Sum") -> Value:
-    sizes = tuple(
-        1 if axis in axes else size
-        for axis, size in enumerate(known(x.shape))
-        if keep_dims or axis not in axes
-    )
-    return (
-        b.op("CpuoptReduce", [x], sizes, reduction=reduction, axes=tuple(axes), keep_dims=keep_dims)
-        if axes
-        else x
-    )
+    if not axes:
+        return x
+    kept = [(axis, size) for axis, size in enumerate(known(x.shape)) if keep_dims or axis not in axes]
+    sizes = tuple(1 if axis in axes else size for axis, size in kept)
+    return b.op("CpuoptReduce", [x], sizes, reduction=reduction, axes=tuple(axes), keep_dims=keep_dims)
 
 
 def _stretches(small: Shape, full: Shape) -> bool:
@@ -71,11 +67,8 @@ def undo_broadcast(b: Builder, x: Value, axes: Value, shape: Value) -> Value:
     own, other = (tuple(known(axes.node.inputs[i].content).tolist()) for i in (axes.index, 1 - axes.index))
     # A batch matmul's gradient leaves out the two axes of the matrices.
     matrix = small[len(own) :]
-    require(
-        own + matrix == small
-        and _stretches(small, full)
-        and (*(broadcast([own, other]) or ()), *matrix) == full
-    )
+    require(own + matrix == small and _stretches(small, full))
+    require((*(broadcast([own, other]) or ()), *matrix) == full)
     padded = (1,) * (len(full) - len(small)) + small
     result = summed(b, x, [axis for axis, size in enumerate(full) if size != padded[axis]], keep_dims=True)
     return result if result.shape == small else b.like(b.root, [result, shape], small)
@@ -140,15 +133,13 @@ def add_in_turn(b: Builder) -> Value:
     return functools.reduce(lambda total, term: b.op("AddV2", [total, term], b.shape, T=FLOAT), terms)
 
 
+_stretched = one_of("BroadcastTo", "Tile", "Fill", "ZerosLike").shared()
+
+
 def _unstretched(b: Builder, value: Value) -> Value:
     """What `value` only repeats, or else itself."""
     node = value.node
-    if (
-        node.foreign
-        or node.controls
-        or value.shape is None
-        or node.op not in ("BroadcastTo", "Tile", "Fill", "ZerosLike")
-    ):
+    if node.op not in _stretched.root_ops() or node.foreign or node.controls or value.shape is None:
         return value
     if node.op == "ZerosLike":
         return b.constant(0, FLOAT) if value.dtype == FLOAT and not b.graph.has_control_flow else value
@@ -156,7 +147,6 @@ def _unstretched(b: Builder, value: Value) -> Value:
     return source if source.shape is not None and _stretches(source.shape, value.shape) else value
 
 
-_stretched = one_of("BroadcastTo", "Tile", "Fill", "ZerosLike").shared()
 _broadcasting = one_of(*BROADCASTING, "Neg", "CpuoptElementwise")
 
 

@@ -48,9 +48,8 @@ def fused_batch_norm(b: Builder, x: Value, **vectors: Value) -> Value:
 def batch_norm(b: Builder, x: Value, epsilon: float, **vectors: Value) -> Value:
     channels = known(static(known(x.shape)[-1:]))
     require(channels and b.shape == x.shape)
-    require(
-        all(without_leading_ones(known(v.shape)) == without_leading_ones(channels) for v in vectors.values())
-    )
+    for vector in vectors.values():
+        require(without_leading_ones(known(vector.shape)) == without_leading_ones(channels))
     operands = [
         b.reshape(vectors[name], channels)
         if name in vectors

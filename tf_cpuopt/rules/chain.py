@@ -19,9 +19,8 @@ def _is_stage(node: Node) -> bool:
         return False
     weights = node.attrs.get("parts", 1)
     fixed = node.op not in _MULTIPLY or weights in node.attrs["constant_inputs"]
-    return (
-        fixed and (node.output.rank or 0) >= 2 and all(v.dtype in FLOATS for v in (*node.inputs, node.output))
-    )
+    floats = all(value.dtype in FLOATS for value in (*node.inputs, node.output))
+    return fixed and floats and (node.output.rank or 0) >= 2
 
 
 def _pools_globally(node: Node) -> bool:
@@ -34,9 +33,8 @@ def _next_stage(node: Node) -> Node | None:
     if len(node.output.users) != 1 or node.followers:
         return None
     (user,) = node.output.users
-    follows = (
-        user.device == node.device and user.inputs[0] is node.output and user.inputs.count(node.output) == 1
-    )
+    reads_it_first = user.inputs[0] is node.output and user.inputs.count(node.output) == 1
+    follows = reads_it_first and user.device == node.device
     return user if follows and _is_stage(user) and user.attrs.get("parts", 1) == 1 else None
 
 
@@ -63,9 +61,8 @@ def chains(graph: Graph) -> None:
             stages.append(stage)
         last = stages[-1]
         # Its sums are taken while each tile is in the cache, whoever else reads the tensor.
-        pooled = [user for user in last.output.users if _pools_globally(user) and user.device == last.device][
-            :1
-        ]
+        pools = [user for user in last.output.users if _pools_globally(user) and user.device == last.device]
+        pooled = pools[:1]
         stages += pooled
         if len(stages) > 1 and any(stage.op in _MULTIPLY for stage in stages):
             shared = len(last.output.users) > 1 or last.followers

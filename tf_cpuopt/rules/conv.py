@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_cpuopt.graph.ir import Value
+from tf_cpuopt.graph.ir import Node, Value
 from tf_cpuopt.graph.sizes import static
 from tf_cpuopt.rewrite.builder import Builder
 from tf_cpuopt.rewrite.pattern import Name, Pattern, names, one_of, op
@@ -25,12 +25,13 @@ def stock_or_eager(*ops: str) -> list[str]:
     return [*ops, *(f"_MklNative{name}" for name in ops)]
 
 
+def _attrs(node: Node) -> dict[str, Any]:
+    return window_of(node.attrs) | {"depthwise": "Depthwise" in node.op}
+
+
 def lowered(b: Builder, x: Value, weights: Value, args: Sequence[Value] = (), **attrs: Any) -> Value:
     """Ours in place of the stock forward convolution at the root."""
-    attrs |= window_of(b.root.attrs) | {
-        "depthwise": "Depthwise" in b.root.op,
-        "parts": 1,
-    }
+    attrs |= _attrs(b.root) | {"parts": 1}
     layout = b.root.attrs["data_format"]
     return in_channels_last(
         b, layout, x, lambda image: b.op("CpuoptFusedConv", [image, weights, *args], b.shape, **attrs)
@@ -47,10 +48,7 @@ _INPUT_GRADIENTS = ("Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseCo
 
 @rule(one_of(*stock_or_eager(*_INPUT_GRADIENTS))(shape, weights, x))
 def conv_transpose(b: Builder, shape: Value, weights: Value, x: Value) -> Value:
-    attrs = window_of(b.root.attrs) | {
-        "depthwise": "Depthwise" in b.root.op,
-        "Tshape": shape.dtype,
-    }
+    attrs = _attrs(b.root) | {"Tshape": shape.dtype}
     layout = b.root.attrs["data_format"]
     shape = shape_in_channels_last(b, layout, shape)
     return in_channels_last(
@@ -66,7 +64,7 @@ _FILTER_GRADIENTS = ("Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "Depthwis
 
 @rule(one_of(*stock_or_eager(*_FILTER_GRADIENTS))(x, shape, gradient))
 def conv_filter_gradient(b: Builder, x: Value, shape: Value, gradient: Value) -> Value:
-    attrs = window_of(b.root.attrs) | {"depthwise": "Depthwise" in b.root.op, "Tshape": shape.dtype}
+    attrs = _attrs(b.root) | {"Tshape": shape.dtype}
     if (layout := b.root.attrs["data_format"])[-1] != "C":
         x, gradient = (b.transpose(image, to_channels_last(layout)) for image in (x, gradient))
     return b.op("CpuoptConvFilterGrad", [x, shape, gradient], b.shape, **attrs)
@@ -83,9 +81,8 @@ def slice_of_conv_transpose(
 ) -> Value:
     """The gradient of a padded input."""
     whole, part, starts = known(y.shape), tuple(known(shape.content).tolist()), known(begin.ints)
-    require(
-        part == b.shape and len(whole) == len(part) == len(starts) and whole[0] == part[0] and not starts[0]
-    )
+    require(part == b.shape and len(whole) == len(part) == len(starts))
+    require(whole[0] == part[0] and not starts[0])
     sizes = zip(known(static(whole[1:])), known(static(part[1:])), starts[1:], strict=True)
     pads = [0, 0, *(pad for size, kept, start in sizes for pad in (start, size - kept - start))]
     return b.like(y.node, [x, weights, shape], b.shape, Tshape=shape.dtype, **with_more_padding(y.node, pads))
@@ -100,12 +97,8 @@ def conv_1d(b: Builder, y: Value, image: Value, x: Value, weights: Value) -> Val
     """TensorFlow gives a sequence a height of one."""
     taps, attrs = known(static(weights.shape)), y.node.attrs
     sequence, result = known(x.shape), known(y.shape)
-    require(
-        len(sequence) == 3
-        and image.shape == (sequence[0], 1, *sequence[1:])
-        and len(taps) == 4
-        and taps[0] == 1
-    )
+    require(len(sequence) == 3 and image.shape == (sequence[0], 1, *sequence[1:]))
+    require(len(taps) == 4 and taps[0] == 1)
     require(attrs["padding"] != "EXPLICIT" and b.shape == (result[0], *result[2:]))
     window = {name: attrs[name][:1] + attrs[name][2:] for name in ("strides", "dilations")}
     return b.like(y.node, [x, b.reshape(weights, taps[1:])], b.shape, **window)
@@ -117,11 +110,8 @@ def dilated_conv(
 ) -> Value:
     rates, attrs = known(blocks.ints, "the dilation"), y.node.attrs
     require(rates == shape.ints and len(rates) + 2 == len(attrs["strides"]) and attrs["padding"] == "VALID")
-    require(
-        {*attrs["strides"], *attrs["dilations"]} == {1}
-        and paddings.shape == crops.shape
-        and min(pads_of(crops)) >= 0
-    )
+    require({*attrs["strides"], *attrs["dilations"]} == {1})
+    require(paddings.shape == crops.shape and min(pads_of(crops)) >= 0)
     pads = (0, 0, *np.subtract(pads_of(paddings), pads_of(crops)).tolist(), 0, 0)
     return b.like(y.node, [x, weights], b.shape, dilations=(1, *rates, 1), **with_more_padding(y.node, pads))
 

@@ -56,14 +56,10 @@ def _input_axes(node: Node, axis: int) -> list[int | None] | None:
     axes: list[int | None] = []
     if node.op == "CpuoptEinsum":
         equation = Equation.parse(node.attrs["equation"])
-        if "." in str(equation) or (equation.output[axis] in equation.left) == (
-            equation.output[axis] in equation.right
-        ):
+        label = equation.output[axis] if "." not in str(equation) else None
+        if label is None or (label in equation.left) == (label in equation.right):
             return None
-        axes = [
-            term.index(equation.output[axis]) if equation.output[axis] in term else None
-            for term in equation[:2]
-        ]
+        axes = [term.index(label) if label in term else None for term in equation[:2]]
     elif node.op not in ("CpuoptLayerNorm", "CpuoptEpilogue") and not is_elementwise(node):
         return None
     if axis >= len(shape) - (epilogue.column_axes(node) if node.op in epilogue.FUSED else 1):
@@ -107,10 +103,8 @@ def one_position(graph: Graph) -> None:
                 made.get(value) or _pick(b, value, position, keep_axis=True) if position else value
                 for value, position in zip(node.inputs, reads[node], strict=True)
             ]
-            shape = tuple(
-                1 if i == narrowed[node].axis else size for i, size in enumerate(known(node.output.shape))
-            )
-            made[node.output] = b.like(node, inputs, shape)
+            whole, axis = known(node.output.shape), narrowed[node].axis
+            made[node.output] = b.like(node, inputs, (*whole[:axis], 1, *whole[axis + 1 :]))
             made[node.output].node.covers, node.covers = node.covers, []
         result = _pick(b, made[pick.inputs[0]], _Position(picks[pick].axis, 0), keep_axis=False)
         b.commit({pick.output: result}, members)
@@ -140,17 +134,12 @@ def _with_strides(graph: Graph, node: Node, strides: tuple[int, ...]) -> None:
     image, taps = node.output, static(node.inputs[node.attrs["parts"]].shape)
     sizes = static((image.shape or ())[1:])
     operands = [v for v in epilogue.args(node) if not epilogue.per_column(node, v.shape)]
-    if (
-        not sizes
-        or not taps
-        or len(sizes) + 1 != len(strides)
-        or any(v.shape != image.shape for v in operands)
-    ):
+    if not sizes or not taps or len(sizes) + 1 != len(strides):
         return
-    b, shape = (
-        Builder(graph, node),
-        (known(image.shape)[0], *(-(-n // s) for n, s in zip(sizes, strides[1:], strict=True))),
-    )
+    if any(operand.shape != image.shape for operand in operands):
+        return
+    b = Builder(graph, node)
+    shape = (known(image.shape)[0], *(-(-n // s) for n, s in zip(sizes, strides[1:], strict=True)))
     window: dict[str, object] = {"strides": strides}
     if node.attrs["padding"] == "SAME":
         dilations = (node.attrs["dilations"] or (1,) * len(strides))[1:-1]

@@ -69,9 +69,8 @@ class _Planner:
     def can_inline(self, producer: Node, user: Node) -> bool:
         if producer not in self._maps or not (user in self._maps or user in self.sums):
             return False
-        return producer.device == user.device and not is_broadcast_to(
-            producer.output.shape, self.domain(user)
-        )
+        stretched = is_broadcast_to(producer.output.shape, self.domain(user))
+        return producer.device == user.device and not stretched
 
     def key(self, node: Node) -> object:
         """Equal for the nodes that may share a pass, if their levels are equal too."""
@@ -99,14 +98,10 @@ class _Planner:
                 reads[value] = None
         nodes[node] = None
         cone = self.cones[node] = _Cone(nodes, reads, sum(map(cost_of, nodes)))
-        dear = cone.cost > _LONGEST or (
-            len(node.output.users) > 1 and cone.cost > _WORTH_REPEATING.get(len(reads) or 2, 0)
-        )
-        if (
-            dear
-            or self.is_needed_outside(node)
-            or any(self.key(user) != self.key(node) for user in node.output.users if user in self.sums)
-        ):
+        users = node.output.users
+        repeats_too_much = len(users) > 1 and cone.cost > _WORTH_REPEATING.get(len(reads) or 2, 0)
+        summed_apart = any(self.key(user) != self.key(node) for user in users if user in self.sums)
+        if cone.cost > _LONGEST or repeats_too_much or summed_apart or self.is_needed_outside(node):
             self.stored[node] = None
 
     def is_needed_outside(self, node: Node) -> bool:
@@ -138,6 +133,7 @@ def _emit(graph: Graph, nodes: list[Node], results: list[Node], planner: _Planne
             )
         else:
             program.add(node)
+    reductions = tuple(_reduction(node) if node in planner.sums else "" for node in results)
     b = Builder(graph, results[-1])
     fused = b.node(
         "CpuoptElementwise",
@@ -145,21 +141,15 @@ def _emit(graph: Graph, nodes: list[Node], results: list[Node], planner: _Planne
         [(node.output.dtype, node.output.shape) for node in results],
         program=tuple(program.lines),
         results=tuple(program.numbers[node.output] for node in results),
-        reductions=tuple(_reduction(node) if node in planner.sums else "" for node in results)
-        if planner.sums.intersection(results)
-        else (),
+        reductions=reductions if any(reductions) else (),
     )
     b.commit({node.output: value for node, value in zip(results, fused.outputs, strict=True)}, nodes)
     graph.fired["elementwise"] += 1
 
 
 def _reduction(node: Node) -> str:
-    return " ".join(
-        [
-            node.attrs["reduction"] + (":keep" if node.attrs["keep_dims"] else ""),
-            *map(str, node.attrs["axes"]),
-        ]
-    )
+    name = node.attrs["reduction"] + (":keep" if node.attrs["keep_dims"] else "")
+    return " ".join([name, *map(str, node.attrs["axes"])])
 
 
 def elementwise(graph: Graph) -> None:
@@ -175,7 +165,6 @@ def elementwise(graph: Graph) -> None:
     ]
     for nodes, outputs in zip(members, results, strict=True):
         alone = len(nodes) == 1 and nodes[0].op != "CpuoptEpilogue"
-        if not (
-            alone and (nodes[0].is_ours or _is_small(nodes[0].output.shape))
-        ) and not planner.sums.issuperset(nodes):
+        gains_nothing = alone and (nodes[0].is_ours or _is_small(nodes[0].output.shape))
+        if not gains_nothing and not planner.sums.issuperset(nodes):
             _emit(graph, nodes, outputs, planner)

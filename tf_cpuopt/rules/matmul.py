@@ -48,10 +48,8 @@ def contraction(b: Builder, left: Value, right: Value, equation: str) -> Value:
     parsed = Equation.parse(equation)
     require(parsed.is_contraction() and parsed.summed(), "the equation is not a contraction")
     require(not any(label.isdigit() for label in equation))
-    require(
-        parsed.with_ranks(left.rank, right.rank).column_axes(),
-        "the result's last axis is not one operand's alone",
-    )
+    columns = parsed.with_ranks(left.rank, right.rank).column_axes()
+    require(columns, "the result's last axis is not one operand's alone")
     return einsum(b, parsed, left, right)
 
 
@@ -74,7 +72,10 @@ def einsum_of_transpose(
     return b.like(b.root, inputs, b.shape, equation=str(Equation(*terms)))
 
 
-@rule(op.CpuoptTranspose(op.CpuoptEinsum(left, right, equation=equation, fused_ops=()).named("y"), perm=perm))
+_plain_einsum = op.CpuoptEinsum(left, right, equation=equation, fused_ops=()).named("y")
+
+
+@rule(op.CpuoptTranspose(_plain_einsum, perm=perm))
 def transpose_of_einsum(
     b: Builder, y: Value, left: Value, right: Value, perm: tuple[int, ...], equation: str
 ) -> Value:
@@ -97,9 +98,8 @@ _flattened = op.Reshape(x).shared().named("flat")
 def tensordot(b: Builder, y: Value, flat: Value, x: Value, right: Value, equation: str) -> Value:
     """A matmul of flattened rows whose result gets their shape back."""
     matrix, rows = _explicit(equation), known(x.shape)[:-1]
-    require(
-        len(matrix.left) == len(matrix.output) == 2 and matrix.left[0] == matrix.output[0] not in matrix.right
-    )
+    require(len(matrix.left) == len(matrix.output) == 2)
+    require(matrix.left[0] == matrix.output[0] not in matrix.right)
     require(rows and known(flat.shape)[1:] == known(x.shape)[-1:] and known(b.shape)[: len(rows)] == rows)
     require(product(known(b.shape)[len(rows) :]) == known(y.shape)[-1])
     labels = matrix.unused_letters(len(rows))
@@ -114,11 +114,8 @@ def split_columns(b: Builder, y: Value, left: Value, right: Value, equation: str
     before, shape = _explicit(equation), known(y.shape)
     rows: Shape = shape[:-1]
     heads, weights = known(static(known(b.shape)[len(rows) :])), known(static(right.shape))
-    require(
-        len(heads) > 1
-        and known(b.shape)[: len(rows)] == rows
-        and shape[-1:] == (product(heads),) == weights[-1:]
-    )
+    require(len(heads) > 1 and known(b.shape)[: len(rows)] == rows)
+    require(shape[-1:] == (product(heads),) == weights[-1:])
     require(before.column_axes() == 1 and before.right[-1] == before.output[-1] and is_weight(right))
     require("FusedBatchNorm" not in y.node.attrs["fused_ops"])
     operands = _only_per_column(y)
@@ -134,13 +131,7 @@ def split_columns(b: Builder, y: Value, left: Value, right: Value, equation: str
     return b.like(y.node, inputs, b.shape, equation=str(after), fused_ops=fused_ops)
 
 
-@rule(
-    op.CpuoptReduce(
-        op.CpuoptEinsum(left, right, equation=equation, fused_ops=()).named("y"),
-        reduction="Sum",
-        axes=Name("axes"),
-    )
-)
+@rule(op.CpuoptReduce(_plain_einsum, reduction="Sum", axes=Name("axes")))
 def sum_of_einsum(
     b: Builder, y: Value, left: Value, right: Value, equation: str, axes: tuple[int, ...]
 ) -> Value:

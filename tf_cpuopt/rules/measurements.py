@@ -46,46 +46,39 @@ def _measure(b: Builder, sizes: Shape, sources: list[Value], dtype: int) -> Valu
 def _split(graph: Graph, node: Node) -> None:
     b = Builder(graph, node)
     used = {new: old for old, new in zip(node.inputs, node.outputs, strict=True) if new.users}
-    b.commit(
-        {
-            new: b.op("Shape", [old], new.shape, new.dtype, T=old.dtype, out_type=new.dtype)
-            for new, old in used.items()
-        }
-    )
+    shapes = {
+        new: b.op("Shape", [v], new.shape, new.dtype, T=v.dtype, out_type=new.dtype)
+        for new, v in used.items()
+    }
+    b.commit(shapes)
 
 
-def shapes_from_inputs(graph: Graph) -> None:
-    for node in [
-        node for node in graph.nodes if node.op == "ShapeN" and not node.foreign and not node.followers
-    ]:
-        _split(graph, node)
+def _is_free(node: Node, op: str) -> bool:
+    return node.op == op and not node.foreign and not node.followers
+
+
+def _shapes_with_sources(graph: Graph) -> dict[Node, list[Value]]:
+    """For each Shape, the earliest values that have its sizes."""
     sources: dict[Value, _Sources] = {}
-    measured: dict[tuple[object, ...], Value] = {}
-    shapes: list[tuple[Node, list[Value]]] = []
+    shapes = {}
     for node in graph.in_order():
         of_inputs = [sources.get(value, {}) for value in node.inputs]
         sources |= {value: _sources(value, of_inputs) for value in node.outputs}
-        if node.op == "Shape" and node.output.content is not None and not node.foreign and not node.followers:
-            shapes.append(
-                (
-                    node,
-                    list(
-                        dict.fromkeys(
-                            v for s, v in of_inputs[0].items() if s in (0, *known(node.inputs[0].shape))
-                        )
-                    ),
-                )
-            )
-    for node, values in shapes:
+        if _is_free(node, "Shape") and node.output.content is not None:
+            wanted = (0, *known(node.inputs[0].shape))
+            shapes[node] = list(dict.fromkeys(v for size, v in of_inputs[0].items() if size in wanted))
+    return shapes
+
+
+def shapes_from_inputs(graph: Graph) -> None:
+    for node in [node for node in graph.nodes if _is_free(node, "ShapeN")]:
+        _split(graph, node)
+    measured: dict[tuple[object, ...], Value] = {}
+    for node, values in _shapes_with_sources(graph).items():
         (subject,) = node.inputs
-        usable = all(
-            v is not subject and v.node in graph.nodes and (v.rank or 0) in range(1, 9) for v in values
-        )
-        if (
-            not usable
-            or node not in graph.nodes
-            or (not values and (graph.has_control_flow or node.controls))
-        ):
+        usable = all(v is not subject and v.node in graph.nodes and 1 <= (v.rank or 0) <= 8 for v in values)
+        placed = values or not (graph.has_control_flow or node.controls)
+        if not usable or not placed or node not in graph.nodes:
             continue
         b = Builder(graph, node)
         key = subject.shape, node.output.dtype, node.device, *values, *node.controls

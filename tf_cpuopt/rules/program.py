@@ -34,15 +34,11 @@ def is_elementwise(node: Node) -> bool:
     if node.foreign:
         return False
     if node.op == "CpuoptElementwise":
-        return (
-            len(node.outputs) == 1
-            and not node.attrs["reductions"]
-            and node.attrs["results"] == (len(node.inputs) + len(node.attrs["program"]) - 1,)
-        )
+        last = len(node.inputs) + len(node.attrs["program"]) - 1
+        return len(node.outputs) == 1 and not node.attrs["reductions"] and node.attrs["results"] == (last,)
     if node.op == "CpuoptEpilogue":
-        return all(name not in ("FusedBatchNorm", "BiasAdd") for name in node.attrs["fused_ops"]) and bool(
-            node.attrs["fused_ops"]
-        )
+        names = set(node.attrs["fused_ops"])
+        return bool(names) and names.isdisjoint(("FusedBatchNorm", "BiasAdd"))
     if node.op == "BiasAdd":  # it does not broadcast, so its shapes must be known to fit
         shape = node.inputs[0].shape or ()
         fits = len(shape) >= 2 and node.attrs["data_format"] == "NHWC" and node.inputs[1].shape == shape[-1:]
@@ -73,11 +69,9 @@ class Program:
 
     def add_steps(self, node: Node, number: int) -> None:
         """The epilogue of `node`, applied to the value `number`."""
+        renamed = {"LeakyRelu": f"LeakyRelu:{node.attrs['leakyrelu_alpha']!r}", "BiasAdd": "Add"}
         for name, operands in epilogue.steps(node):
-            operation = {"LeakyRelu": f"LeakyRelu:{node.attrs['leakyrelu_alpha']!r}", "BiasAdd": "Add"}.get(
-                name, name
-            )
-            number = self.line(operation, number, *(self.numbers[value] for value in operands))
+            number = self.line(renamed.get(name, name), number, *(self.numbers[value] for value in operands))
         self.numbers[node.output] = number
 
     def add(self, node: Node) -> None:

@@ -14,11 +14,8 @@ def _is_projection(node: Node) -> bool:
     if node.op != "CpuoptEinsum" or node.foreign or node.attrs["algorithm"]:
         return False
     wide = node.output.shape is not None and node.output.shape[-1:] != (1,)
-    return (
-        wide
-        and set(node.attrs["fused_ops"]) <= {"BiasAdd", "Add", "Mul"}
-        and all(map(is_weight, node.inputs[1:]))
-    )
+    affine = set(node.attrs["fused_ops"]) <= {"BiasAdd", "Add", "Mul"}
+    return wide and affine and all(map(is_weight, node.inputs[1:]))
 
 
 def _independent(group: list[Node]) -> bool:
@@ -35,13 +32,8 @@ def _independent(group: list[Node]) -> bool:
 def projections(graph: Graph) -> None:
     groups = defaultdict(list)
     for node in filter(_is_projection, graph.in_order()):
-        groups[
-            node.inputs[0],
-            node.device,
-            frozenset(node.controls),
-            node.attrs["precision"],
-            node.attrs["input_range"],
-        ].append(node)
+        rounding = node.attrs["precision"], node.attrs["input_range"]
+        groups[node.inputs[0], node.device, frozenset(node.controls), rounding].append(node)
     for group in groups.values():
         if len(group) < 2 or not _independent(group):
             continue

@@ -14,9 +14,8 @@ _PHILOX, _BEST_FOR_THE_DEVICE = 1, 3
 
 @rule(op.StatelessRandomUniformV2(shape, key, counter, algorithm))
 def stateless_uniform(b: Builder, shape: Value, key: Value, counter: Value, algorithm: Value) -> Value:
-    require(
-        algorithm.rank == 0 and algorithm.ints in ((_PHILOX,), (_BEST_FOR_THE_DEVICE,)), "it is not Philox"
-    )
+    is_philox = algorithm.ints in ((_PHILOX,), (_BEST_FOR_THE_DEVICE,))
+    require(algorithm.rank == 0 and is_philox, "it is not Philox")
     require(shape.rank == 1)
     return b.op("CpuoptStatelessUniform", [shape, key, counter], b.shape, Tshape=shape.dtype)
 
@@ -24,12 +23,8 @@ def stateless_uniform(b: Builder, shape: Value, key: Value, counter: Value, algo
 def stateful_uniform(graph: Graph) -> None:
     """In place, since a session knows a generator by its node's name."""
     for node in graph.nodes:
-        if (
-            node.op == "RandomUniform"
-            and not node.foreign
-            and node.output.dtype == FLOAT
-            and node.inputs[0].rank == 1
-        ):
+        draws = node.op == "RandomUniform" and not node.foreign
+        if draws and node.output.dtype == FLOAT and node.inputs[0].rank == 1:
             seeds = {name: node.attrs[name] for name in ("seed", "seed2")}
             become(node, "CpuoptRandomUniform", Tshape=node.inputs[0].dtype, **seeds)
             graph.fired["stateful_uniform"] += 1

@@ -54,31 +54,23 @@ class _Lowering:
         self.x, self.weights = self.given["input"], self.given["filter"]
         self.is_matmul, self.depthwise = "MatMul" in node.op, "Depthwise" in node.op
         self.transposed = node.attrs.get("transpose_b", False)
-        require(
-            {self.x.dtype, self.weights.dtype} <= set(_LARGEST) and node.output.dtype in _PLAIN,
-            "its types are not supported",
-        )
+        supported = {self.x.dtype, self.weights.dtype} <= set(_LARGEST) and node.output.dtype in _PLAIN
+        require(supported, "its types are not supported")
         require(self.x.rank == self.weights.rank == (2 if self.is_matmul else 4), "its ranks are not known")
         require(not node.attrs.get("transpose_a"), "its first operand is transposed")
         self.shape = known(static(self.weights.shape), "the weights' shape")
-        self.columns = (
-            self.shape[2] * self.shape[3] if self.depthwise else self.shape[0 if self.transposed else -1]
-        )
-        require(
-            0 < np.prod(self.shape) <= self.columns * (2**9 if self.depthwise else 2**16),
-            "its sums are too long",
-        )
+        self.columns = self.shape[0 if self.transposed else -1] * (self.shape[2] if self.depthwise else 1)
+        longest = 2**9 if self.depthwise else 2**16
+        require(0 < np.prod(self.shape) <= self.columns * longest, "its sums are too long")
         for name, value in self.given.items():
             if name.startswith(("min_", "max_")):
                 require(value.shape == () or ("filter" in name and value.shape in ((1,), (self.columns,))))
 
     def bitcast(self, value: Value, dtype: int | None = None) -> Value:
         dtype = dtype or _PLAIN[value.dtype]
-        return (
-            value
-            if dtype == value.dtype
-            else self.b.op("Bitcast", [value], value.shape, dtype, T=value.dtype, type=dtype)
-        )
+        if dtype == value.dtype:
+            return value
+        return self.b.op("Bitcast", [value], value.shape, dtype, T=value.dtype, type=dtype)
 
     def span(self, name: str) -> Value:
         return self.f("Sub", self.given[f"max_{name}"], self.given[f"min_{name}"])
@@ -107,22 +99,16 @@ class _Lowering:
     def zero_point(self, name: str) -> Value:
         """Rounded as TensorFlow rounds it."""
         f, low = self.f, cast(self.b, self.given[f"min_{name}"], types.DT_DOUBLE)
-        levels = f(
-            "Mul", low, f("DivNoNan", 256, f("Mul", cast(self.b, self.span(name), low.dtype), 256 / 255))
-        )
-        return cast(
-            self.b,
-            f("Mul", f("Floor", f("AddV2", f("Abs", levels), 0.5)), f("Neg", f("Sign", levels))),
-            INT32,
-        )
+        span = f("Mul", cast(self.b, self.span(name), low.dtype), 256 / 255)
+        levels = f("Mul", low, f("DivNoNan", 256, span))
+        distance = f("Floor", f("AddV2", f("Abs", levels), 0.5))
+        return cast(self.b, f("Mul", distance, f("Neg", f("Sign", levels))), INT32)
 
     def with_zero_points(self) -> Value:
         """For unsigned weights. What makes them signed is put back from the sums of the input."""
         low, high, attrs = self.given["min_input"], self.given["max_input"], self.node.attrs
-        require(
-            self.node.op in ("QuantizedConv2D", "QuantizedMatMul")
-            and self.node.output.dtype == types.DT_QINT32
-        )
+        require(self.node.op in ("QuantizedConv2D", "QuantizedMatMul"))
+        require(self.node.output.dtype == types.DT_QINT32)
         require(self.given["min_filter"].shape == self.given["max_filter"].shape == ())
         if not self.is_matmul:
             require(attrs["strides"][1:2] == attrs["strides"][2:3] and set(attrs["dilations"]) == {1})
@@ -145,22 +131,16 @@ class _Lowering:
         of_weights = self.step("filter", self.weights.dtype)
         of_input = f("RealDiv", self.span("input"), 255) if from_lowest else self.step("input", self.x.dtype)
         of_sums = f("Mul", of_input, of_weights)
-        unit = (
-            of_sums
-            if dtype == types.DT_QINT32
-            else 1
-            if dtype == FLOAT
-            else self.step("freezed_output", dtype)
-        )
+        unit: Value | float = of_sums if dtype == types.DT_QINT32 else 1
+        if dtype in _LARGEST:
+            unit = self.step("freezed_output", dtype)
         steps: list[tuple[str, Value]] = []
         if (bias := given.get("bias")) is not None:
             require(bias.shape == (self.columns,) and bias.dtype in (FLOAT, types.DT_QINT32))
             if bias.dtype == FLOAT and from_lowest:
+                floats = cast(self.b, self.bitcast(self.weights), FLOAT)
                 totals = self.b.op(
-                    "Sum",
-                    [cast(self.b, self.bitcast(self.weights), FLOAT), self.b.constant(int(self.transposed))],
-                    bias.shape,
-                    T=FLOAT,
+                    "Sum", [floats, self.b.constant(int(self.transposed))], bias.shape, T=FLOAT
                 )
                 bias = f("AddV2", bias, f("Mul", f("Mul", totals, of_weights), given["min_input"]))
             if bias.dtype == FLOAT:
@@ -174,13 +154,8 @@ class _Lowering:
             scale = f("RealDiv", self.step("summand", summand.dtype) if summand.dtype != FLOAT else 1, unit)
             steps.append(("Add", f("Mul", cast(self.b, self.bitcast(summand), FLOAT), scale)))
         names = (*(name for name, _ in steps), *["Relu"] * ("Relu" in op))
-        return self.product(
-            self.bitcast(self.weights),
-            self.b.constant(0),
-            [v for _, v in steps],
-            _PLAIN[dtype],
-            fused_ops=names,
-        )
+        weights, args = self.bitcast(self.weights), [value for _, value in steps]
+        return self.product(weights, self.b.constant(0), args, _PLAIN[dtype], fused_ops=names)
 
     def output_range(self) -> list[Value]:
         if "Requantize" in self.node.op:

@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections.abc import Sequence
 
 from tf_cpuopt.graph.ir import FLOAT, INT32, Graph, Node, Value
 from tf_cpuopt.graph.sizes import static
 from tf_cpuopt.rewrite.builder import Builder, inverse
 from tf_cpuopt.rewrite.rule import Declined, known, require
 from tf_cpuopt.rules.backward import summed
+from tf_cpuopt.rules.batch_norm import FUSED_BATCH_NORM
 from tf_cpuopt.rules.formula import apply, cast
 from tf_cpuopt.rules.layout import to_channels_last
 
@@ -40,6 +42,9 @@ class _Formula:
     def reduced(self, reduction: str, image: Value) -> Value:
         return summed(self.b, image, range(len(self._perm) - 1), False, reduction)
 
+    def replace(self, outputs: Sequence[Value]) -> None:
+        self.b.commit({old: new for old, new in zip(self.b.root.outputs, outputs, strict=False) if old.users})
+
     def count(self) -> Value | float:
         if (sizes := static(known(self.x.shape)[:-1])) is not None:
             return math.prod(sizes)
@@ -50,7 +55,6 @@ class _Formula:
 def _gradient(graph: Graph, node: Node) -> None:
     dy, x, scale, mean, variance = node.inputs[:5]
     f = _Formula(graph, node, x)
-    require(dy.shape == x.shape and not any(value.users for value in node.outputs[3:]))
     dy, centered, count = f.image(dy), f("Sub", f.x, mean), f.count()
     inverse_deviation = f("Rsqrt", f("AddV2", variance, node.attrs["epsilon"]))
     d_offset = f.reduced("Sum", dy)
@@ -58,9 +62,17 @@ def _gradient(graph: Graph, node: Node) -> None:
     slope = f("RealDiv", f("Mul", d_scale, inverse_deviation), count)
     free = f("Sub", f("Sub", dy, f("RealDiv", d_offset, count)), f("Mul", centered, slope))
     dx = f.restored(f("Mul", free, f("Mul", scale, inverse_deviation)))
-    f.b.commit(
-        {old: new for old, new in zip(node.outputs, (dx, d_scale, d_offset), strict=False) if old.users}
-    )
+    f.replace((dx, d_scale, d_offset))
+
+
+def _is_its_gradient(user: Node, node: Node) -> bool:
+    if not user.op.startswith("FusedBatchNormGrad") or not user.attrs["is_training"] or user.foreign:
+        return False
+    (dy, x, scale, *saved), (its_x, its_scale, *_) = user.inputs[:5], node.inputs
+    same_tensors = x is its_x and saved == node.outputs[3:5] and scale.shape == its_scale.shape
+    same_layout = dy.shape == x.shape and user.attrs["data_format"] == node.attrs["data_format"]
+    read = [value.index for value in user.outputs if value.users]
+    return same_tensors and same_layout and bool(read) and max(read) < 3
 
 
 def _forward(graph: Graph, node: Node) -> None:
@@ -70,20 +82,7 @@ def _forward(graph: Graph, node: Node) -> None:
     require(factor == 1 or old_mean.shape == old_variance.shape == f.channels)
     # The last three outputs are private to a kernel and its gradient, so the two are replaced together.
     gradients = list(dict.fromkeys(user for value in node.outputs[3:] for user in value.users))
-    for user in gradients:
-        require(user.op.startswith("FusedBatchNormGrad") and user.attrs["is_training"] and not user.foreign)
-        require(
-            user.inputs[1:5] == [x, scale, *node.outputs[3:5]]
-            or (
-                user.inputs[1] is x
-                and user.inputs[3:5] == node.outputs[3:5]
-                and user.inputs[2].shape == f.channels
-            )
-        )
-        require(user.inputs[0].shape == x.shape and user.attrs["data_format"] == node.attrs["data_format"])
-        require(
-            not any(value.users for value in user.outputs[3:]) and any(value.users for value in user.outputs)
-        )
+    require(all(_is_its_gradient(user, node) for user in gradients))
     for value in node.outputs[1:5]:
         value.shape = f.channels
     for user in gradients:
@@ -100,17 +99,12 @@ def _forward(graph: Graph, node: Node) -> None:
             f("AddV2", f("Mul", old, 1 - factor), f("Mul", new, factor))
             for old, new in zip((old_mean, old_variance), running, strict=True)
         ]
-    f.b.commit(
-        {old: new for old, new in zip(node.outputs, (y, *running, mean, variance), strict=False) if old.users}
-    )
+    f.replace((y, *running, mean, variance))
     graph.fired["training_batch_norm"] += 1
 
 
 def training_batch_norm(graph: Graph) -> None:
     for node in graph.in_order():
-        if (
-            node.op in ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
-            and node.attrs["is_training"]
-        ):
+        if node.op in FUSED_BATCH_NORM.root_ops() and node.attrs["is_training"]:
             with contextlib.suppress(Declined):
                 _forward(graph, node)

@@ -35,12 +35,9 @@ def _step_ending_in(last: Node, position: dict[Node, int], tails: set[Node]) -> 
     heapq.heapify(pending)
     while pending and len(members) < 64:
         *_, node = heapq.heappop(pending)
-        if (
-            node in members
-            or node.foreign
-            or node.device != last.device
-            or not (_is_access(node) or is_elementwise(node))
-        ):
+        if node in members or node.foreign or node.device != last.device:
+            continue
+        if not (_is_access(node) or is_elementwise(node)):
             continue
         needed = any(user not in members for value in node.outputs for user in value.users)
         awaited = any(follower not in members and follower not in tails for follower in node.followers)
@@ -64,9 +61,8 @@ def _join(graph: Graph, step: list[Node]) -> None:
         elif node.op == "ReadVariableOp":
             program.numbers[node.output] = state.get(handle, program.numbers[handle])
         elif operation := ASSIGNMENTS[node.op]:
-            state[handle] = program.line(
-                operation, state.get(handle, program.numbers[handle]), program.numbers[node.inputs[1]]
-            )
+            current = state.get(handle, program.numbers[handle])
+            state[handle] = program.line(operation, current, program.numbers[node.inputs[1]])
         else:
             state[handle] = program.line("float32", program.numbers[node.inputs[1]])
     # The variables are written last, when nothing reads their old values any more.
@@ -99,11 +95,10 @@ def updates(graph: Graph) -> None:
             tails.add(node)
     gates = graph.gates(order)
     for last in reversed(order):
-        if last.op in ASSIGNMENTS and last in graph.nodes and _is_access(last) and not last.foreign:
-            if static(_shape(last)) in (None, ()) or not _is_own_shape(last):
-                continue
-            step = _step_ending_in(last, position, tails)
-            if any(map(is_elementwise, step)) and all(
-                gates[node] == gates[last] for node in step if _is_access(node)
-            ):
-                _join(graph, step)
+        assigns = last.op in ASSIGNMENTS and last in graph.nodes and _is_access(last) and not last.foreign
+        if not assigns or static(_shape(last)) in (None, ()) or not _is_own_shape(last):
+            continue
+        step = _step_ending_in(last, position, tails)
+        in_one_branch = all(gates[node] == gates[last] for node in filter(_is_access, step))
+        if in_one_branch and any(map(is_elementwise, step)):
+            _join(graph, step)

@@ -51,19 +51,14 @@ def constant_weights(graph: Graph) -> None:
             return node in folded
         handle = _source(node.inputs[0])
         while handle.node.op == "Merge":  # carried around a loop
-            handle = _source(
-                next((v for v in handle.node.inputs if v.node.op != "NextIteration"), handle.node.inputs[0])
-            )
+            handle = _source(min(handle.node.inputs, key=lambda value: value.node.closes_a_loop))
         return is_only_read(handle)
 
     for node in graph.in_order():
         if node.is_constant or (node.is_pure and node.inputs and all(v.node in folded for v in node.inputs)):
             folded.add(node)
-        if (
-            not node.is_ours
-            or node.foreign
-            or ("fused_ops" not in node.attrs and node.op != "CpuoptProjections")
-        ):
+        has_weights = node.is_ours and ("fused_ops" in node.attrs or node.op == "CpuoptProjections")
+        if not has_weights or node.foreign:
             continue
         given = node.attrs["constant_inputs"]  # by an eager call, which sees that an input is a variable
         constant = tuple(
@@ -74,11 +69,11 @@ def constant_weights(graph: Graph) -> None:
         elif constant != node.attrs["constant_inputs"] and len(node.outputs) == 1:
             b = Builder(graph, node)
             b.commit({node.output: b.like(node, node.inputs, b.shape, constant_inputs=constant)})
-    # Unlike the stock read, ours is never handed to another thread, which would compete with the kernels'.
-    reads = {_source(value).node for node in graph.nodes if node.is_ours for value in node.inputs}
-    for read in (
-        node
-        for node in reads
-        if node.op == "ReadVariableOp" and not node.foreign and node.output.dtype == FLOAT
-    ):
-        become(read, "CpuoptReadWeight")
+    _read_on_this_thread(graph)
+
+
+def _read_on_this_thread(graph: Graph) -> None:
+    """Unlike the stock read, ours is never handed to another thread, to compete with the kernels'."""
+    for read in {_source(value).node for node in graph.nodes if node.is_ours for value in node.inputs}:
+        if read.op == "ReadVariableOp" and not read.foreign and read.output.dtype == FLOAT:
+            become(read, "CpuoptReadWeight")

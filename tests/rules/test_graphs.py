@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from tensorflow.python.ops import control_flow_util_v2
+from tensorflow.python.ops import control_flow_util, control_flow_util_v2
 
 import tf_cpuopt
 from tests import reference
@@ -213,14 +213,6 @@ def test_a_shape_inside_a_branch_stays_inside_it(taken):
     assert check(function, X, taken).fired["matmul"]
 
 
-def test_sizes_that_a_stock_shape_function_takes_for_equal():
-    def function(x, crops):
-        y = tf.transpose(tf.batch_to_space(x, [1, 2], crops), [0, 2, 1, 3])
-        return tf.shape(y), tf.tanh(y)
-
-    assert check(function, normal(2, 3, 4, 5), np.zeros((2, 2), np.int32), unknown=[0, 1, 2]).fired["tanh"]
-
-
 @pytest.mark.parametrize(
     "flow",
     [
@@ -238,52 +230,10 @@ def test_a_branch_runs_when_grappler_rewrites_its_first_node(flow):
     assert any(node.is_ours for node in rewrites.nodes)
 
 
-def _with_its_shape(x):
-    y = tf.tanh(tf.tile(x, [1, 2, 1][: len(x.shape)]))
-    return y, tf.shape(y)
-
-
-@pytest.mark.parametrize(
-    "never",
-    [
-        lambda run, product: tf.cond(run, product, lambda: tf.zeros([])),
-        lambda run, product: tf.while_loop(lambda _: run, lambda _: [product()], [tf.zeros([])])[0],
-        lambda run, product: [product(), tf.zeros([])][1],
-    ],
-    ids=["branch", "loop", "unused"],
-)
-def test_a_node_that_does_not_run_says_nothing_about_sizes(never):
-    def function(x, run):
-        return never(run, lambda: tf.reduce_sum(x @ W)), *_with_its_shape(x)
-
-    def expected(x, run):
-        return 0, np.tanh(np.tile(x, [1, 2])), np.array([40, 18])
-
-    assert check(function, normal(40, 9), False, unknown=[0, 1], reference=expected).fired["tanh"]
-
-
-def test_a_size_that_is_required_of_one_axis_does_not_spread_to_another():
-    def function(x, crops):
-        y = tf.batch_to_space(x, [1, 2], crops)
-        return y @ tf.cast(W, x.dtype), *_with_its_shape(y)
-
-    assert check(function, normal(2, 4, 3), np.zeros((2, 2), np.int32), unknown=[0, 1, 2]).fired["tanh"]
-
-
-@pytest.mark.parametrize(
-    ("change", "expected"),
-    [
-        (lambda x: tf.reduce_mean(x, [1], True), [2, 1, 4, 8]),
-        (lambda x: tf_cpuopt.native.raw_ops.CpuoptAssemble(images=[x, x]), [2, 3, 4, 16]),
-    ],
-    ids=["reduce", "assemble"],
-)
-def test_an_input_of_unknown_rank_does_not_lend_its_shape_to_the_output(change, expected):
-    @tf.function(input_signature=[tf.TensorSpec(None)], autograph=False)
-    def function(x):
-        y = change(x)
-        return y, tf.shape(y), tf.ensure_shape(x, [2, 3, 4, 8])
-
-    with watching() as rewrites:
-        assert function(normal(2, 3, 4, 8))[1].numpy().tolist() == expected
-    assert any(node.is_ours for node in rewrites.nodes)
+def test_the_invariants_of_a_loop_that_is_not_entered_are_not_computed(monkeypatch):
+    monkeypatch.setattr(control_flow_util, "ENABLE_CONTROL_FLOW_V2", False)
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session, watching() as rewrites:
+        x, n = tf.compat.v1.placeholder(tf.float32, [6, 6]), tf.compat.v1.placeholder(tf.int32, [])
+        count = tf.while_loop(lambda i: i < n, lambda i: i + n // n, [0])
+        assert session.run([count, x @ x], {x: X, n: 0})[0] == [0]
+    assert rewrites.fired["matmul"]

@@ -99,6 +99,7 @@ class Site:
         self._others, self._may_tap = others, may_tap
         self.sizes, self.rank, self.channels = sizes, len(sizes) + 1, sizes[-1]
         self.forward_only = graph.recipe.mode == "forward"
+        self.differentiates_twice = graph.recipe.mode == "penalty"
         self.exact, self.in_session = graph.dtype == tf.float64, graph.recipe.in_session
         self.may_write, self.may_round = not self.in_session, graph.recipe.precision == "bf16"
         self._dtype = graph.dtype

@@ -245,6 +245,7 @@ def padded(s, x):
 def in_any_layout(s, x, window, exact, stock):
     """`stock` takes an image, its padding and its data format."""
     rank, channels_first = len(window.sizes) + 2, s.maybe(0.25)
+    channels_first &= not s.differentiates_twice  # which stock pooling cannot in that layout
     if s.exact:
         return exact(x)
     axes, padding = "DHW"[5 - rank :], window.padding

@@ -35,11 +35,14 @@ def _meets(node: Node, control: Node) -> bool:
 
 def implied_controls(graph: Graph) -> None:
     """Gradient functions make pure nodes wait for the incoming gradient, which they then meet anyway."""
+    gates = graph.gates(graph.in_order())
     for node in graph.nodes:
         if not node.is_pure or (graph.has_control_flow and not node.inputs):
             continue
+        # Such an edge may also be all that keeps a node from running outside its branch.
+        taken = frozenset().union(*(gates[value.node] for value in node.inputs)) if node.controls else ()
         for control in list(node.controls):
-            if control.is_pure and _meets(node, control):
+            if control.is_pure and gates[control].issubset(taken) and _meets(node, control):
                 del node.controls[control], control.followers[node]
                 node.rewired = True
 

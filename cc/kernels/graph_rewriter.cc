@@ -6,6 +6,7 @@
 #include "tensorflow/core/common_runtime/function_def_utils.h"
 #include "tensorflow/core/common_runtime/inline_function_utils.h"
 #include "tensorflow/core/framework/graph_to_functiondef.h"
+#include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/graph/algorithm.h"
 
 namespace cpuopt {
@@ -29,6 +30,13 @@ bool IsKerasConvolution(const tf::Node& node) {
 }
 
 bool IsStockConvolution(const tf::Node* node) { return absl::StartsWith(node->type_string(), "Conv"); }
+
+// The stock kernel gives zeros if it may write over its gradient, and a rewrite can remove the other reader
+// that prevented it.
+void ForbidOverwriting(tf::Node& node) {
+  if (absl::StartsWith(node.type_string(), "MaxPool") && absl::StrContains(node.type_string(), "GradGrad"))
+    node.AddAttr("_forward_input", std::vector{tf::OpKernelContext::Params::kNeverForward, 0});
+}
 
 // `original` with another body and name.
 absl::StatusOr<tf::FunctionDef> WithBody(const tf::FunctionDef& original, const tf::Graph& body,
@@ -108,7 +116,8 @@ absl::StatusOr<std::unique_ptr<tf::Graph>> GraphRewriter::Rewrite(const tf::Grap
                                                                      }),
                                                             is_body, callback_));
   TF_RETURN_IF_ERROR(ApplyEdits(edits, *graph));
-  for (const tf::Node* node : graph->op_nodes()) {
+  for (tf::Node* node : graph->op_nodes()) {
+    ForbidOverwriting(*node);
     // One that the remapper did not take can only run under XLA.
     if (!calls.empty() && node->id() >= first_inlined && IsStockConvolution(node))
       return Rewrite(original, is_body, false);

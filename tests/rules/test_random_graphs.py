@@ -46,3 +46,8 @@ def test_random_graphs():
 
 def test_a_bias_of_higher_rank_that_grappler_fuses_into_a_convolution():
     assert compare(Recipe([Step("downsample", 15648)], (9, 4, 4, 17), (2, 19), (0,), runner="session")).nodes
+
+
+def test_the_second_derivative_of_a_max_pool_that_keeps_its_size():
+    steps = [Step("pool", 42705), Step("pool", 4363, 1)]
+    assert compare(Recipe(steps, (4,), (1, 1), mode="penalty")).fired["max_pool_gradient"]

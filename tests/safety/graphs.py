@@ -76,6 +76,8 @@ def _recipe(seed, kept):
     }
     if complications["mode"] != "forward" and any(step.kind == "pool" for step in steps):
         complications["poison"] = 0.0  # which pixel takes the gradient of a window with a NaN is not defined
+    if complications["mode"] == "penalty":
+        complications["precision"] = "fp32"  # three passes in bfloat16 round more than its tolerance allows
     return Recipe(
         [step for bit, step in enumerate(steps) if kept >> bit & 1] or steps[:1],
         tuple(sizes),
@@ -442,6 +444,7 @@ def _lost_in_a_sum(name, actual, expected):
     """A gradient whose terms cancel, as a bias's does before a softmax, keeps the terms' rounding errors."""
     gradients = [value for other, value in expected.items() if other.startswith("gradient")]
     largest = max((abs(value[np.isfinite(value)]).max(initial=0) for value in gradients), default=0)
+    largest = max(largest, np.nansum(abs(expected["value 0 of call 0"])))  # should all of them cancel
     return not name.startswith("value") and np.nanmax(abs(actual[name] - expected[name])) < 2e-6 * largest
 
 

@@ -9,12 +9,12 @@
 #include <exception>
 #include <map>
 #include <mutex>
-#include <thread>
 #include <vector>
 
 #include "absl/container/fixed_array.h"
 #include "absl/synchronization/notification.h"
 #include "cc/base/settings.h"
+#include "cc/base/waiting.h"
 
 namespace cpuopt {
 namespace {
@@ -22,42 +22,6 @@ namespace {
 // Waking a parked thread takes longer than a small layer. So a helper waits for the next job: while others
 // are still finishing this one, and then a little more.
 constexpr std::chrono::microseconds kLongestFinish{1000}, kLinger{100};
-
-class Backoff {
- public:
-  void Wait() {
-    if (++spins_ % 128 == 0) return std::this_thread::yield();
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#else
-    asm volatile("isb");
-#endif
-  }
-
- private:
-  int spins_ = 0;
-};
-
-// Linux often wakes a thread on its waker's core, expecting the waker to sleep, and takes milliseconds to
-// move it to an idle one.
-void MoveOff(int cpu) {
-  cpu_set_t allowed;
-  if (sched_getcpu() != cpu || cpu < 0 || sched_getaffinity(0, sizeof allowed, &allowed)) return;
-  cpu_set_t others = allowed;
-  CPU_CLR(cpu, &others);
-  if (!sched_setaffinity(0, sizeof others, &others)) sched_setaffinity(0, sizeof allowed, &allowed);
-}
-
-class SpinLock {
- public:
-  void lock() {
-    for (Backoff backoff; held_.load(std::memory_order_relaxed) || held_.exchange(true);) backoff.Wait();
-  }
-  void unlock() { held_.store(false, std::memory_order_release); }
-
- private:
-  std::atomic<bool> held_{false};
-};
 
 class Job {
  public:
@@ -138,7 +102,7 @@ class Crew {
       callers_ -= caller_works;
       Close(job);
     });
-    for (Backoff backoff; job.helpers.load(std::memory_order_acquire);) backoff.Wait();
+    for (Backoff backoff(yield()); job.helpers.load(std::memory_order_acquire);) backoff.Wait();
   }
 
  private:
@@ -154,7 +118,7 @@ class Crew {
       helpers_ += wanted;
     }
     for (int i = 0; i < wanted; ++i) pool.Schedule([this, cpu = sched_getcpu()] { MoveOff(cpu), Help(); });
-    if (wanted) std::this_thread::yield();  // to one that was queued behind this thread
+    if (wanted) OfferCore(yield());  // to one that was queued behind this thread
   }
 
   void CountSeats() {
@@ -172,6 +136,9 @@ class Crew {
 
   bool Crowded() const { return callers_ + helpers_ > size_; }
 
+  // A pool with more threads than cores is its own neighbour.
+  Yield yield() const { return size_ > cpus_ ? Yield::kAlways : Yield::kIfBrief; }
+
   void Help() {
     for (;;) {
       const auto idle_since = std::chrono::steady_clock::now();
@@ -182,7 +149,7 @@ class Crew {
         return now > quiet_since + kLinger;
       };
       std::unique_lock guard(lock_, std::defer_lock);
-      for (Backoff backoff;; guard.unlock()) {
+      for (Backoff backoff(yield());; guard.unlock()) {
         while (!seats_ && !Crowded() && !expired()) backoff.Wait();
         guard.lock();
         if (Crowded() || (!seats_ && expired())) return void(--helpers_);
@@ -207,6 +174,7 @@ class Crew {
     }
   }
 
+  const int cpus_ = AllowedCpus();
   SpinLock lock_;
   std::vector<Job*> open_;
   int working_ = 0;

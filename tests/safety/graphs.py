@@ -23,6 +23,7 @@ from tests.safety.steps import KINDS
 from tests.support import recording
 from tf_cpuopt import hook
 from tf_cpuopt.rules.precision import ATTRIBUTES
+from tf_cpuopt.serving.source import cause_of
 
 TOLERANCES = {"fp32": 2e-4, "bf16": 5e-2}  # of a result's largest value, or of 1
 _ROUNDING = {"fp32": 1e-6, "bf16": 4e-3}  # what one step may add, of its largest value
@@ -431,13 +432,17 @@ def _error(actual, expected):
 
 def _raises_without_us(recipe, reference, error):
     """Some graphs cannot be traced, and in a session some of Grappler's fusions cannot run."""
-    if isinstance(error, tf.errors.OpError) and not recipe.in_session:
-        return False  # stock kernels lack layouts that ours must run
     try:
         _without_us(recipe, reference)
     except Exception as its:
-        return type(its) is type(error)
+        # Stock kernels also lack layouts that ours must run.
+        same_cause = recipe.in_session or _cause(its) == _cause(error)
+        return type(its) is type(error) and same_cause
     return False
+
+
+def _cause(error):
+    return cause_of(error) if isinstance(error, tf.errors.OpError) else ""
 
 
 def _lost_in_a_sum(name, actual, expected):
@@ -462,6 +467,8 @@ def _excuse(recipe, reference, wrong, actual, expected):
             return "Grappler has changed a shape"
         if all(_error(actual[name], stock[name]) <= TOLERANCES[recipe.precision] for name in wrong):
             return "TensorFlow gives the same answer without us"
+        if recipe.in_session and all(_error(stock[name], expected[name]) > 0.1 for name in wrong):
+            return "Grappler has broken the graph before it reaches us"
     return None
 
 

@@ -114,7 +114,7 @@ def batch_norms():
     yield lambda y, s, o, m, v: (y - m) / tf.sqrt(v + 0.01) * s + o
 
 
-@pytest.mark.parametrize("batch_norm", batch_norms())
+@pytest.mark.parametrize("batch_norm", list(batch_norms()))
 def test_conv_with_pad_bias_batch_norm_residual_and_activation(batch_norm):
     def function(x, w, b, r, *vectors):
         y = tf.nn.conv2d(tf.pad(x, [(0, 0), (2, 0), (1, 1), (0, 0)]), w, 1, "VALID")

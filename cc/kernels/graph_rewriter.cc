@@ -103,7 +103,7 @@ absl::StatusOr<std::unique_ptr<tf::Graph>> GraphRewriter::Rewrite(const tf::Grap
   for (const std::string& name : changed ? library_.ListFunctionNames() : std::vector<std::string>()) {
     const tf::OpDef* known;
     if (!graph->flib_def().LookUpOpDef(name, &known).ok())
-      TF_RETURN_IF_ERROR(graph->mutable_flib_def()->CopyFunctionDefFrom(name, library_));
+      TF_RETURN_IF_ERROR(graph->mutable_flib_def()->AddFunctionDef(*library_.Find(name)));
   }
   const int first_inlined = graph->num_node_ids();
   for (tf::Node* call : calls) TF_RETURN_IF_ERROR(Inline(*call, *graph));

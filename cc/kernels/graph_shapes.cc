@@ -104,9 +104,10 @@ void AddShapes(absl::Span<const tf::Node* const> nodes, tf::GraphDef& snapshot) 
     if (unrelated || !runs || MayLoseItsCheck(node)) StandIn(node, unrelated, def);
   }
 
+  // The aggressive kind runs nodes on the shape of a scalar without initializing it.
   tf::grappler::GraphProperties properties(item);
   const bool inferred =
-      properties.InferStatically(/*assume_valid_feeds=*/true, /*aggressive_shape_inference=*/true, false)
+      properties.InferStatically(/*assume_valid_feeds=*/true, /*aggressive_shape_inference=*/false, false)
           .ok();
   for (tf::NodeDef& def : *snapshot.mutable_node()) {
     auto& shapes = *(*def.mutable_attr())["_shapes"].mutable_list();

@@ -237,3 +237,12 @@ def test_the_invariants_of_a_loop_that_is_not_entered_are_not_computed(monkeypat
         count = tf.while_loop(lambda i: i < n, lambda i: i + n // n, [0])
         assert session.run([count, x @ x], {x: X, n: 0})[0] == [0]
     assert rewrites.fired["matmul"]
+
+
+def test_a_sessions_loop_that_is_not_lowered(monkeypatch):
+    monkeypatch.setattr(control_flow_util_v2, "_DISABLE_LOWER_USING_SWITCH_MERGE", True)
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session, watching() as rewrites:
+        x = tf.compat.v1.placeholder(tf.float32, [6, 6])
+        y = tf.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, layer(y, W)), (0, x))[1]
+        assert_close(session.run(y, {x: X}), expected_layer(expected_layer(X, W), W))
+    assert rewrites.ops["StatelessWhile"] and rewrites.ops["CpuoptEinsum"]

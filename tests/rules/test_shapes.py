@@ -118,3 +118,12 @@ def test_shapes_that_an_op_refuses_are_not_broadcast(function, shape):
     with recording() as rewrites, pytest.raises(tf.errors.InvalidArgumentError):
         _of_unknown_sizes(function, 2, len(shape))(normal(30, 40), normal(*shape))
     assert any(node.is_ours for node in rewrites.nodes)
+
+
+def test_a_tensor_filled_in_the_shape_of_a_scalar_is_a_scalar():
+    def function(x):
+        total = tf.reduce_sum(tf.tanh(x))
+        return tf.raw_ops.Fill(dims=tf.raw_ops.Shape(input=total), value=tf.ones([], x.dtype)) * total
+
+    rewrites = check(function, normal(40, 9), skip=("broadcast_late", "times_one"))
+    assert rewrites.only("Fill").output.shape == ()

@@ -67,6 +67,19 @@ def _transpose(node: Node) -> _Partial:
     return [source[axis] for axis in perm]
 
 
+def _reduce(node: Node) -> _Partial:
+    source, axes = node.inputs[0].shape, node.inputs[1].ints
+    if source is None or axes is None:
+        return None
+    reduced = [axis in axes or axis - len(source) in axes for axis in range(len(source))]
+    kept = [
+        (size, gone)
+        for size, gone in zip(source, reduced, strict=True)
+        if node.attrs["keep_dims"] or not gone
+    ]
+    return [1 if gone else size for size, gone in kept]
+
+
 def _merge(node: Node) -> _Partial:
     shapes = [value.shape for value in node.inputs]  # a loop's last one is not known yet
     if None in shapes or len({len(shape or ()) for shape in shapes}) > 1:
@@ -82,6 +95,7 @@ _RULES: dict[str, Callable[[Node], _Partial]] = {
     **dict.fromkeys(("Switch", "_SwitchN"), lambda node: node.inputs[0].shape),
     "Enter": lambda node: node.inputs[0].shape if node.attrs["is_constant"] else None,
     "Merge": _merge,
+    **dict.fromkeys(("Sum", "Mean", "Max", "Min"), _reduce),
     "Reshape": _reshape,
     "Tile": _tile,
     "Transpose": _transpose,

@@ -241,7 +241,8 @@ def test_the_invariants_of_a_loop_that_is_not_entered_are_not_computed(monkeypat
 
 def test_a_sessions_loop_that_is_not_lowered(monkeypatch):
     monkeypatch.setattr(control_flow_util_v2, "_DISABLE_LOWER_USING_SWITCH_MERGE", True)
-    with tf.Graph().as_default(), tf.compat.v1.Session() as session, watching() as rewrites:
+    config = tf.compat.v1.ConfigProto(graph_options={"rewrite_options": {"disable_meta_optimizer": True}})
+    with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session, watching() as rewrites:
         x = tf.compat.v1.placeholder(tf.float32, [6, 6])
         y = tf.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, layer(y, W)), (0, x))[1]
         assert_close(session.run(y, {x: X}), expected_layer(expected_layer(X, W), W))

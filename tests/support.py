@@ -13,6 +13,7 @@ import tensorflow as tf
 
 import tf_cpuopt
 from tf_cpuopt import hook
+from tf_cpuopt.graph.ir import VIEWS
 
 _rng = np.random.default_rng(0)
 BF16 = tf.bfloat16
@@ -64,14 +65,11 @@ class Rewrites:
             "_Arg",
             "_Retval",
             "Const",
-            "Identity",
+            "Placeholder",
             "NoOp",
             "ReadVariableOp",
             "CpuoptReadWeight",
-            "Reshape",
-            "Squeeze",
-            "ExpandDims",
-            "Placeholder",
+            *VIEWS,
         }
         return sorted(
             n.op

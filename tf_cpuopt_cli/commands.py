@@ -110,11 +110,9 @@ def _run(arguments: Namespace) -> str:
         return "\n".join(f"{name}:\n{value}" for name, value in outputs.items())
     arrays.write(arguments.output, outputs)
     shapes = {name: list(np.shape(value)) for name, value in outputs.items()}
-    return (
-        json.dumps(shapes)
-        if arguments.json
-        else f"Wrote {', '.join(f'{n} {s}' for n, s in shapes.items())} to {arguments.output}"
-    )
+    if arguments.json:
+        return json.dumps(shapes)
+    return f"Wrote {', '.join(f'{name} {shape}' for name, shape in shapes.items())} to {arguments.output}"
 
 
 def execute(arguments: Namespace) -> None:

@@ -5,7 +5,8 @@ from collections import Counter
 
 from hypothesis import HealthCheck, given, reject, seed, settings
 
-from tests.safety.graphs import RECIPES, Inconclusive, Recipe, Step, compare
+from tests.safety.judge import compare
+from tests.safety.recipe import RECIPES, Inconclusive, Recipe, Step
 from tf_cpuopt import hook
 
 COUNT = int(os.environ.get("RANDOM_GRAPHS", 200))

@@ -18,35 +18,18 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context, execute
 
-from tests.safety.graphs import Inconclusive, Recipe, Step, bare_kernels, compare
+from tests.safety.judge import compare
 from tests.safety.memory import limit_memory
+from tests.safety.recipe import Inconclusive, Recipe, Step
+from tests.safety.runners import bare_kernels
 from tests.safety.steps import KINDS
 from tests.support import normal, traced, watching
 from tf_cpuopt import native, ops
 from tf_cpuopt.graph import attributes
 
 OPS = sorted(name for name in dir(native.raw_ops) if name.startswith("Cpuopt"))
-_INTEGERS = [
-    0,
-    0,
-    1,
-    1,
-    2,
-    3,
-    5,
-    7,
-    33,
-    -1,
-    -2,
-    2**16,
-    2**30,
-    2**31 - 1,
-    2**31,
-    2**32,
-    2**62,
-    2**63 - 1,
-    -(2**63),
-]
+_INTEGERS = [0, 0, 1, 1, 2, 3, 5, 7, 33, -1, -2]
+_INTEGERS += [2**16, 2**30, 2**31 - 1, 2**31, 2**32, 2**62, 2**63 - 1, -(2**63)]
 # Plans for the smaller two can run out of memory, where ASan's `new` aborts and does not throw.
 _HUGE = [2**50, 2**62, *([] if "libasan" in os.environ.get("LD_PRELOAD", "") else [2**31, 2**40])]
 _TYPES = [tf.float32, tf.float64, tf.int32, tf.int64, tf.bool, tf.int8, tf.uint8, tf.bfloat16]

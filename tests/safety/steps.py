@@ -1,6 +1,6 @@
 """The steps of which random graphs are made: each pattern that the rules know, and its near misses.
 
-A step takes a `Site` (see graphs.py) and a tensor whose first axis is the batch. Where stock TensorFlow has
+A step takes a `Site` (see site.py) and a tensor whose first axis is the batch. Where stock TensorFlow has
 no float64 kernel, or a doubtful one, `s.exact` selects the mathematics spelled out.
 """
 
@@ -463,9 +463,7 @@ def fused_layer_norm(s, x):
     return tf.reshape(y, tf.shape(x))
 
 
-@step(
-    ranks=(3, 4, 5),
-)
+@step(ranks=(3, 4, 5))
 def transposed(s, x):
     perm = s.pick([0, s.rank - 1, *range(1, s.rank - 1)], [0, *s.shuffled(range(1, s.rank))])
     sizes, axis = [s.sizes[axis - 1] for axis in perm[1:]], s.pick(*range(1, s.rank))

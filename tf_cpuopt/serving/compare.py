@@ -15,10 +15,8 @@ def difference(actual: np.ndarray, expected: np.ndarray) -> float:
     if expected.dtype.kind not in "fcV":
         return float(np.mean(actual != expected)) if expected.size else 0.0
     finite = np.isfinite(expected)
-    if (
-        not np.array_equal(actual[~finite], expected[~finite], equal_nan=True)
-        or not np.isfinite(actual[finite]).all()
-    ):
+    same_otherwise = np.array_equal(actual[~finite], expected[~finite], equal_nan=True)
+    if not same_otherwise or not np.isfinite(actual[finite]).all():
         return float("inf")
     largest = float(np.abs(actual[finite] - expected[finite]).max(initial=0))
     return largest / (float(np.abs(expected[finite]).max(initial=0)) or 1)

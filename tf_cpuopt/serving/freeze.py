@@ -108,16 +108,13 @@ class Freezer:
         reads, total = {}, 0
         for index, name in arguments.items():
             dtype, count = self._variables[name].dtype, self._variables[name].shape.num_elements()
-            if (
-                dtype in (tf.float32, tf.int32, tf.int64)
-                and count is not None
-                and count * dtype.size <= min(_LARGEST_FROZEN, _MOST_FROZEN - total)
-            ):
+            if dtype not in (tf.float32, tf.int32, tf.int64) or count is None:
+                continue
+            if count * dtype.size <= min(_LARGEST_FROZEN, _MOST_FROZEN - total):
                 total += count * dtype.size
-                with self._session.graph.as_default():
-                    reads[index] = tf.raw_ops.ReadVariableOp(
-                        resource=self._session.graph.get_tensor_by_name(f"{name}:0"), dtype=dtype
-                    )
+                with self._session.graph.as_default() as graph:
+                    handle = graph.get_tensor_by_name(f"{name}:0")
+                    reads[index] = tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype)
         return dict(self._session.run(reads))
 
     def rewritten(

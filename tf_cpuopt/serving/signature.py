@@ -36,11 +36,8 @@ class Port:
         )
 
     def __str__(self) -> str:
-        shape = (
-            "..."
-            if self.shape is None
-            else ", ".join("?" if size is None else str(size) for size in self.shape)
-        )
+        sizes = ["..."] if self.shape is None else ["?" if n is None else str(n) for n in self.shape]
+        shape = ", ".join(sizes)
         return f"{self.name}: {'string' if self.dtype == object else self.dtype}[{shape}]"
 
     def accept(self, value: Any) -> np.ndarray:
@@ -109,11 +106,8 @@ class Signature:
         }
 
     def bind(self, positional: Sequence[Any], named: Mapping[str, Any]) -> list[np.ndarray]:
-        if (
-            named
-            or len(positional) != len(self.inputs)
-            or (positional and isinstance(positional[0], Mapping))
-        ):
+        by_name = named or (positional and isinstance(positional[0], Mapping))
+        if by_name or len(positional) != len(self.inputs):
             positional = self._in_order(positional, named)
         arrays = []
         for port, value in zip(self.inputs, positional, strict=True):

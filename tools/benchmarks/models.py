@@ -24,11 +24,9 @@ class Workload(NamedTuple):
 
     def sample(self, batch: int) -> np.ndarray:
         rng, shape = np.random.default_rng(batch), (batch, *self.shape)
-        return (
-            rng.integers(1000, 5000, shape, np.int32)
-            if self.tokens
-            else rng.standard_normal(shape, np.float32)
-        )
+        if self.tokens:
+            return rng.integers(1000, 5000, shape, np.int32)
+        return rng.standard_normal(shape, np.float32)
 
     def model(self) -> Any:
         keras.utils.set_random_seed(0)

@@ -102,7 +102,8 @@ class Crew {
       callers_ -= caller_works;
       Close(job);
     });
-    for (Backoff backoff(yield()); job.helpers.load(std::memory_order_acquire);) backoff.Wait();
+    Backoff backoff(caller_works ? yield() : Yield::kAlways);
+    while (job.helpers.load(std::memory_order_acquire)) backoff.Wait();
   }
 
  private:

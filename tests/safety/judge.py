@@ -55,6 +55,10 @@ def _excuse(recipe, reference, wrong, actual, expected):
         noisy = [run_reference(recipe, np.random.default_rng(seed))[0] for seed in range(8)]
         if all(max(_error(run[name], expected[name]) for run in noisy) > wrong[name] / 4 for name in wrong):
             return "rounding errors move the reference as far"
+    if 0 in recipe.batches and all(
+        np.isnan(expected[name]).all() and not actual[name].any() for name in wrong
+    ):
+        return "the reference multiplies a sum of nothing by a variance of nothing"
     with contextlib.suppress(tf.errors.OpError):
         stock = run_without_us(recipe, reference)
         if any(stock[name].shape != expected[name].shape for name in wrong):

@@ -43,7 +43,8 @@ def _lost_in_a_sum(name, actual, expected):
     """A gradient whose terms cancel, as a bias's does before a softmax, keeps the terms' rounding errors."""
     gradients = [value for other, value in expected.items() if other.startswith("gradient")]
     largest = max((abs(value[np.isfinite(value)]).max(initial=0) for value in gradients), default=0)
-    largest = max(largest, np.nansum(abs(expected["value 0 of call 0"])))  # should all of them cancel
+    result = expected[f"value 0 of call {name[-1]}"]
+    largest = max(largest, np.nansum(abs(result)))  # should all of them cancel
     return not name.startswith("value") and np.nanmax(abs(actual[name] - expected[name])) < 2e-6 * largest
 
 

@@ -3,8 +3,6 @@
 The data is by Zalando Research, and comes with Debian's package dataset-fashion-mnist.
 """
 
-from __future__ import annotations
-
 import argparse
 import gzip
 import multiprocessing

@@ -1,7 +1,5 @@
 """Answers the graph pass, which calls from whichever thread instantiates a graph."""
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import ctypes

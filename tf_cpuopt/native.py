@@ -1,7 +1,5 @@
 """Loads the op library and wraps its C interface (cc/kernels/c_api.cc)."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 from collections.abc import Sequence

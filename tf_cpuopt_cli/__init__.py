@@ -1,13 +1,12 @@
 """The `tf-cpuopt` command. It sits outside tf_cpuopt, so that `--help` need not import TensorFlow."""
 
-from __future__ import annotations
-
 import argparse
 import importlib
 import logging
 import os
 import sys
 from collections.abc import Callable
+from typing import override
 
 from absl.flags import argparse_flags
 
@@ -22,6 +21,7 @@ class _Parser(argparse_flags.ArgumentParser):
     def __init__(self, **options: object) -> None:
         super().__init__(inherited_absl_flags=None, **options)  # type: ignore[no-untyped-call]
 
+    @override
     def error(self, message: str) -> None:  # type: ignore[override]
         self.exit(2, f"{self.prog}: {message}\n")
 

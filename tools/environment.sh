@@ -1,7 +1,10 @@
 # Sourced by the other tools, with a requirements file: sets up .venv, and builds and installs the package in it.
 
-root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-[ -x "$root/.venv/bin/python" ] || python3 -m venv "$root/.venv"
+source "$(dirname "${BASH_SOURCE[0]}")/interpreter.sh"
+if ! is_our_python "$root/.venv/bin/python"; then
+  python=$(our_python)
+  "$python" -m venv --clear "$root/.venv"
+fi
 source "$root/.venv/bin/activate"
 unset PYTHONDONTWRITEBYTECODE # TensorFlow takes three times as long to import without bytecode
 

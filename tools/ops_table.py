@@ -1,7 +1,5 @@
 """Writes the tables of docs/ops.md from the op definitions and the rules: `python -m tools.ops_table`."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from typing import Any

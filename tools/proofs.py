@@ -1,7 +1,5 @@
 """The tests of safety that are too long for every commit. docs/testing.md says what each proves."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import shutil

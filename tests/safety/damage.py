@@ -314,7 +314,7 @@ def attempt(call, rng):
         assert not isinstance(error, tf.errors.InternalError), error
         return type(error).__name__
     if inferred is not None and "shapes" not in call.attrs:
-        assert all(map(tf.TensorShape.is_compatible_with, inferred, (y.shape for y in outputs))), inferred
+        assert all(s.is_compatible_with(y.shape) for s, y in zip(inferred, outputs, strict=True)), inferred
     return "ran"
 
 

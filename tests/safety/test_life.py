@@ -89,12 +89,13 @@ def test_multiprocessing_workers(tmp_path):
             in_workers("fork", work)
             work(), eager_work(40)
             in_workers("spawn", work)
+            in_workers("forkserver", work)
             # TensorFlow's own threads are gone in such a child, so it can run no function.
             in_workers("fork", eager_work)
     """
     (script := tmp_path / "workers.py").write_text(program(code))
     launch = "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"
-    assert succeeds(launch, script).stdout == "True\n" * 3
+    assert succeeds(launch, script).stdout == "True\n" * 4
 
 
 @pytest.mark.parametrize(("threads", "caller_works"), [("1", "0"), ("64", "1")])

@@ -1,16 +1,13 @@
 """Node attributes as Python values."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.framework import attr_value_pb2, op_def_pb2
 from tensorflow.python.framework import op_def_registry
 
-_Item = TypeVar("_Item")
 _List = attr_value_pb2.AttrValue.ListValue
 _FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b", "type": "type"}
 
@@ -26,9 +23,9 @@ def defaults(op: str) -> dict[str, Any]:
     return {a.name: decode(a.default_value) for a in definition.attr if a.HasField("default_value")}
 
 
-def by_argument(
-    arguments: Sequence[op_def_pb2.OpDef.ArgDef], attrs: dict[str, Any], tensors: Sequence[_Item]
-) -> Iterator[tuple[op_def_pb2.OpDef.ArgDef, Sequence[_Item]]]:
+def by_argument[Item](
+    arguments: Sequence[op_def_pb2.OpDef.ArgDef], attrs: dict[str, Any], tensors: Sequence[Item]
+) -> Iterator[tuple[op_def_pb2.OpDef.ArgDef, Sequence[Item]]]:
     """Deals a node's inputs or outputs out to its op's arguments, of which only the last has mixed types."""
     start = 0
     for argument in arguments:

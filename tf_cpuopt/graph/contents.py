@@ -1,7 +1,5 @@
 """Works out small tensors ahead of time: constants, shapes, and the arithmetic on both."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable
@@ -97,18 +95,17 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def _evaluate(node: Node) -> Any:
-    if node.op == "Const":
-        shape = static(node.output.shape)
-        if shape is None or math.prod(shape) > _MOST_ELEMENTS:
-            return None
-        return node.attrs["value"] if node.source is None else tf.make_ndarray(node.attrs["value"])
-    if node.op in ("Shape", "Size", "Rank"):
-        if (sizes := node.inputs[0].shape) is None:
-            return None
-        return {"Shape": sizes, "Size": product(sizes), "Rank": len(sizes)}[node.op]
-    if node.op not in _FUNCTIONS or any(value.content is None for value in node.inputs):
-        return None
-    return _FUNCTIONS[node.op](node.attrs, *(value.content for value in node.inputs))
+    match node.op:
+        case "Const":
+            shape = static(node.output.shape)
+            if shape is None or math.prod(shape) > _MOST_ELEMENTS:
+                return None
+            return node.attrs["value"] if node.source is None else tf.make_ndarray(node.attrs["value"])
+        case "Shape" | "Size" | "Rank" if (sizes := node.inputs[0].shape) is not None:
+            return {"Shape": sizes, "Size": product(sizes), "Rank": len(sizes)}[node.op]
+        case op if op in _FUNCTIONS and all(value.content is not None for value in node.inputs):
+            return _FUNCTIONS[op](node.attrs, *(value.content for value in node.inputs))
+    return None
 
 
 def _integer(item: Any, dtype: int) -> int | Unknown:
@@ -130,5 +127,5 @@ def content_of(node: Node) -> np.ndarray | None:
                 return None if unknown else np.asarray(result).astype(_NUMPY[dtype])
         integers = np.array([_integer(item, dtype) for item in np.ravel(result)], object)
         return integers.reshape(np.shape(result))
-    except (TypeError, ValueError, LookupError, ArithmeticError):
+    except TypeError, ValueError, LookupError, ArithmeticError:
         return None  # a sum of unknown sizes, or a mistake that TensorFlow will report

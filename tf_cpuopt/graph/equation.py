@@ -1,10 +1,8 @@
 """Einsum equations of two operands, as cc/operators/equation.h reads them."""
 
-from __future__ import annotations
-
 import string
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, override
 
 
 class Equation(NamedTuple):
@@ -20,6 +18,7 @@ class Equation(NamedTuple):
         left, _, right = operands.partition(",")
         return Equation(left, right, output)
 
+    @override
     def __str__(self) -> str:
         return f"{self.left},{self.right}->{self.output}".replace(".", "...")
 

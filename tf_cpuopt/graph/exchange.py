@@ -1,7 +1,5 @@
 """The Python end of cc/kernels/graph_exchange.h: a snapshot comes in, and edits go out."""
 
-from __future__ import annotations
-
 from tensorflow.core.framework import graph_pb2
 
 from tf_cpuopt.graph import attributes

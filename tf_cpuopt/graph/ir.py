@@ -1,12 +1,10 @@
 """Nodes, the values between them, and the few edits that keep both sides of each edge in step."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 from tensorflow.core.framework import node_def_pb2, types_pb2
@@ -53,6 +51,7 @@ class Value:
             value = value.node.inputs[0]
         return value
 
+    @override
     def __repr__(self) -> str:
         return f"{self.node.name}:{self.index}"
 
@@ -115,6 +114,7 @@ class Node:
     def successors(self) -> list[Node]:
         return [*(user for value in self.outputs for user in value.users), *self.followers]
 
+    @override
     def __repr__(self) -> str:
         return f"{self.name} = {self.op}{self.inputs}"
 

@@ -1,7 +1,5 @@
 """Sharpens TensorFlow's shape inference, which loses track of unknown sizes at most reshapes."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Sequence
 
@@ -11,7 +9,7 @@ from tf_cpuopt.graph.ir import Node
 from tf_cpuopt.graph.sizes import Shape, Size, Unknown, product
 
 # None stands for a size that this inference adds nothing about.
-_Partial = Sequence[Size | None] | None
+type _Partial = Sequence[Size | None] | None
 
 BROADCASTING = frozenset(
     "Add AddV2 Sub Mul RealDiv Maximum Minimum SquaredDifference Less LessEqual Greater GreaterEqual "
@@ -41,7 +39,7 @@ def _reshape(node: Node) -> _Partial:
         return sizes
     try:
         rest = None if source is None else product(source) // product([s for s in sizes if s != -1])  # type: ignore[operator]
-    except (TypeError, ZeroDivisionError):
+    except TypeError, ZeroDivisionError:
         rest = None
     return [rest if size == -1 else size for size in sizes]
 
@@ -126,7 +124,7 @@ class ShapeReader:
             self._doubted.update(size for size in new if new.count(size) > 1)
             sizes = [-1 if size in self._doubted else size for size in sizes]
             hints = better if better is not None and len(better) == len(sizes) else [None] * len(sizes)
-            value.shape = tuple(map(self._size, sizes, hints))
+            value.shape = tuple(map(self._size, sizes, hints, strict=True))
 
     def _size(self, size: int, hint: Size | None) -> Size:
         if size >= 0:

@@ -1,7 +1,5 @@
 """Sizes that are not known until a graph runs, but can be shown to be equal."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections import Counter
@@ -40,8 +38,8 @@ class Unknown:
         return Unknown(self.factor // divisor.factor, symbols) if symbols else self.factor // divisor.factor
 
 
-Size = int | Unknown
-Shape = tuple[Size, ...]
+type Size = int | Unknown
+type Shape = tuple[Size, ...]
 
 
 def product(sizes: Sequence[Size]) -> Size:

@@ -1,10 +1,8 @@
 """Calls an op, or asks which algorithms it could use."""
 
-from __future__ import annotations
-
 import contextvars
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import tensorflow as tf
 
@@ -12,9 +10,8 @@ from tf_cpuopt import native
 from tf_cpuopt.graph import attributes
 from tf_cpuopt.rules.activations import ACTIVATIONS
 
-Tensor = Any  # or anything that converts to one
+type Tensor = Any  # or anything that converts to one
 
-_Function = TypeVar("_Function")
 
 _ACTIVATION_NAMES = {row.name.lower(): row.name for row in ACTIVATIONS}
 _ACTIVATION_NAMES |= {"gelu": "GeluExact", "silu": "Swish"}
@@ -32,9 +29,9 @@ class _Asked(Exception):  # noqa: N818
 _asking: contextvars.ContextVar[int | None] = contextvars.ContextVar("threads", default=None)
 
 
-def _not_converted(function: _Function) -> _Function:
+def _not_converted[F](function: F) -> F:
     """AutoGraph has nothing to convert here, and warns about what it cannot read."""
-    return cast(_Function, tf.autograph.experimental.do_not_convert(function))
+    return cast(F, tf.autograph.experimental.do_not_convert(function))
 
 
 def floats(value: Tensor) -> Tensor:
@@ -100,7 +97,7 @@ def _candidates(operation: tf.Operation, threads: int) -> list[Algorithm]:
     answer = native.candidates(
         operation.type, attrs, shapes, [x.dtype.as_datatype_enum for x in operation.inputs], threads
     )
-    return list(map(Algorithm, answer["names"], answer["scratch_bytes"]))
+    return list(map(Algorithm, answer["names"], answer["scratch_bytes"], strict=True))
 
 
 def algorithms(

@@ -1,7 +1,5 @@
 """Matrix products. `fusion` stands for the arguments of `call.epilogue`, and for `algorithm`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -4,8 +4,6 @@ An op's gradient is that of its formula in stock ops, which the remapper then re
 Convolution and pooling have kernels for theirs, because stock TensorFlow lacks several on a CPU.
 """
 
-from __future__ import annotations
-
 import functools
 import string
 from collections.abc import Callable, Iterator, Sequence
@@ -20,7 +18,7 @@ from tf_cpuopt.ops.call import Tensor
 from tf_cpuopt.rules.activations import ACTIVATIONS
 from tf_cpuopt.rules.epilogue import OPERAND_COUNTS
 
-Attrs = dict[str, Any]
+type Attrs = dict[str, Any]
 _raw = native.raw_ops
 _ACTIVATIONS = {row.name: row.stock for row in ACTIVATIONS}
 _WINDOW = ("strides", "padding", "explicit_paddings", "dilations")

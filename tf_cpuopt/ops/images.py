@@ -1,7 +1,5 @@
 """Convolution and pooling, with the arguments of tf.nn. `fusion` is as in contractions.py."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,8 +10,8 @@ from tf_cpuopt.ops.call import Tensor, call, epilogue, floats
 from tf_cpuopt.ops.tensors import reduce_max, reduce_mean, transpose
 from tf_cpuopt.rewrite.builder import inverse
 
-PerAxis = int | Sequence[int]
-Padding = str | Sequence[Sequence[int]]
+type PerAxis = int | Sequence[int]
+type Padding = str | Sequence[Sequence[int]]
 
 
 class Layout:

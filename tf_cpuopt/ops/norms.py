@@ -1,7 +1,5 @@
 """Normalization and softmax. `fusion` is as in contractions.py, and follows the scale and the offset."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from tf_cpuopt.ops.call import Tensor, call, epilogue, floats

@@ -1,7 +1,5 @@
 """Ops on 8-bit tensors. A stored value q stands for (q - zero_point) * scale."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Sequence

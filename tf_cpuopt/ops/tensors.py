@@ -1,7 +1,5 @@
 """Elementwise ops, reductions and transposes."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 

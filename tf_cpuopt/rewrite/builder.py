@@ -1,7 +1,5 @@
 """Makes new nodes, and swaps them in without losing a control edge or a value that is still needed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Runs phases of rules over a graph. Each phase visits each node once, and each node that it makes."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -39,7 +37,7 @@ class Sweep:
 
 
 # A phase that does more than one pattern can say. Its name is that of the function.
-Pass = Callable[[Graph], None]
+type Pass = Callable[[Graph], None]
 
 
 class Remapper:

@@ -4,12 +4,10 @@ A name that stands twice means the same tensor. The operands of commutative ops 
 number matches a scalar constant.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, override
 
 from tf_cpuopt.graph.ir import Node, Value
 
@@ -65,7 +63,7 @@ class Pattern:
     __radd__, __rmul__ = __add__, __mul__
 
 
-Operand = Pattern | float
+type Operand = Pattern | float
 
 
 @dataclass(frozen=True)
@@ -75,6 +73,7 @@ class Name(Pattern):
     name: str
     where: Callable[[Value], object] = lambda value: True
 
+    @override
     def match(self, value: Value, so_far: Match) -> Iterator[Match]:
         if self.where(value):
             yield from so_far.bind(self.name, value) if self.name else [so_far]
@@ -89,6 +88,7 @@ class Scalar(Pattern):
 
     expected: float | str
 
+    @override
     def match(self, value: Value, so_far: Match) -> Iterator[Match]:
         if value.content is None or value.content.ndim or value.content.dtype == object:
             return
@@ -116,9 +116,11 @@ class Op(Pattern):
         """For a node that costs little, or that the rewrite does without: others may need it too."""
         return replace(self, may_stay=True)
 
+    @override
     def root_ops(self) -> frozenset[str]:
         return self.ops
 
+    @override
     def match(self, value: Value, so_far: Match) -> Iterator[Match]:
         node = value.node
         if node.op not in self.ops or value.index or node.foreign or len(node.inputs) < len(self.operands):
@@ -144,9 +146,11 @@ class Op(Pattern):
 class _Either(Pattern):
     choices: tuple[Pattern, ...]
 
+    @override
     def root_ops(self) -> frozenset[str]:
         return frozenset().union(*(choice.root_ops() for choice in self.choices))
 
+    @override
     def match(self, value: Value, so_far: Match) -> Iterator[Match]:
         for choice in self.choices:
             yield from choice.match(value, so_far)
@@ -157,9 +161,11 @@ class _Both(Pattern):
     first: Pattern
     second: Pattern
 
+    @override
     def root_ops(self) -> frozenset[str]:
         return self.first.root_ops()
 
+    @override
     def match(self, value: Value, so_far: Match) -> Iterator[Match]:
         return _match_all((self.first, self.second), (value, value), so_far)
 

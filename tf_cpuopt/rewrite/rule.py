@@ -1,16 +1,11 @@
 """A rule is a pattern and a function that builds what replaces it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
 from tf_cpuopt.graph.ir import FLOAT, Graph, Node, Value
 from tf_cpuopt.rewrite.builder import Builder
 from tf_cpuopt.rewrite.pattern import Match, Pattern
-
-_T = TypeVar("_T")
 
 
 class Declined(Exception):  # noqa: N818
@@ -22,7 +17,7 @@ def require(condition: object, reason: str = "") -> None:
         raise Declined(reason)
 
 
-def known(value: _T | None, what: str = "") -> _T:
+def known[T](value: T | None, what: str = "") -> T:
     if value is None:
         raise Declined(what and f"{what} is not known before the graph runs")
     return value

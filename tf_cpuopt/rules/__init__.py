@@ -1,7 +1,5 @@
 """Every rule, in the order in which they run."""
 
-from __future__ import annotations
-
 from tf_cpuopt.rewrite.driver import Pass, Sweep
 from tf_cpuopt.rules import (
     activations,

@@ -1,7 +1,5 @@
 """The activations: one row each, with every spelling that is recognized."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

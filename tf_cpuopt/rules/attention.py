@@ -1,10 +1,8 @@
 """Two contractions around a softmax. Whatever scales or masks the scores becomes an elementwise program."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, override
 
 from tf_cpuopt.graph.equation import Equation
 from tf_cpuopt.graph.ir import FLOAT, Node, Value
@@ -24,6 +22,7 @@ class _Adjusted(Pattern):
     source: Pattern
     longest: int = 8
 
+    @override
     def match(self, value: Value, so_far: Match, chain: tuple[Node, ...] = ()) -> Iterator[Match]:
         for match in self.source.match(value, so_far):
             yield from match.bind("chain", chain)

@@ -1,7 +1,5 @@
 """Tidies what autodiff writes, so that a backward pass is made of the same parts as a forward one."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 

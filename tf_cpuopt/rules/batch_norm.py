@@ -1,7 +1,5 @@
 """Batch normalization with given statistics, fused or spelled out."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tf_cpuopt.graph.ir import FLOAT, Value

@@ -1,7 +1,5 @@
 """Joins each producer to its only consumer. The kernel decides by size which to run tile by tile."""
 
-from __future__ import annotations
-
 from tf_cpuopt.graph.ir import FLOATS, Graph, Node
 from tf_cpuopt.rewrite.builder import Builder
 from tf_cpuopt.rules.nested import nested

@@ -1,7 +1,5 @@
 """Convolutions of every kind, and the nodes that only prepare their input."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Computes only the part of a tensor that its users read: one token of a sequence, or every other pixel."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from tf_cpuopt.graph.equation import Equation

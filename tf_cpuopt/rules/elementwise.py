@@ -5,8 +5,6 @@ again in each pass that does. Each node has a level, which rises at every edge t
 Stored values and sums of one level and shape can therefore share a pass without closing a cycle.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Moves biases, scales, residuals and activations into the op that makes their input."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Writes arithmetic as stock nodes."""
 
-from __future__ import annotations
-
 from tf_cpuopt.graph.ir import FLOAT, Value
 from tf_cpuopt.graph.shapes import broadcast
 from tf_cpuopt.rewrite.builder import Builder

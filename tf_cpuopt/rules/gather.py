@@ -1,7 +1,5 @@
 """Embedding lookups."""
 
-from __future__ import annotations
-
 from tf_cpuopt.graph.ir import INT32, INT64, Value
 from tf_cpuopt.rewrite.builder import Builder
 from tf_cpuopt.rewrite.pattern import names, op

@@ -1,7 +1,5 @@
 """Concatenated channels and repeated pixels, which a convolution can read without their being stored."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tf_cpuopt.graph.ir import Value

@@ -1,7 +1,5 @@
 """Changes the op of a stateful node, which must keep its name and its edges."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from tf_cpuopt.graph import attributes

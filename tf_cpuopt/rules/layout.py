@@ -1,7 +1,5 @@
 """Channels-first graphs. Each of our ops is wrapped in transposes, which then sink until they cancel."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import numpy as np

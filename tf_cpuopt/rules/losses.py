@@ -1,7 +1,5 @@
 """Softmax cross-entropy, whose stock ops give the loss and its gradient together."""
 
-from __future__ import annotations
-
 from tf_cpuopt.graph.ir import FLOAT, Graph
 from tf_cpuopt.rewrite.builder import Builder
 

@@ -1,7 +1,5 @@
 """Every matrix product becomes an einsum, which then takes in the reshapes and transposes around it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

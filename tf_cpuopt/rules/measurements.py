@@ -1,7 +1,5 @@
 """A Shape needs its input's sizes, not its values, but keeps it from being fused. This unties them."""
 
-from __future__ import annotations
-
 from tf_cpuopt.graph.ir import CONTROL_FLOW, Graph, Node, Value
 from tf_cpuopt.graph.sizes import Shape, Size, Unknown
 from tf_cpuopt.rewrite.builder import Builder
@@ -9,7 +7,7 @@ from tf_cpuopt.rewrite.rule import known
 
 # For each unknown size of a value, the earliest value before it that has that size. Under the key 0, one
 # that is in the same loop or branch, if there is any control flow.
-_Sources = dict[Size, Value]
+type _Sources = dict[Size, Value]
 
 
 def _sources(value: Value, of_inputs: list[_Sources]) -> _Sources:

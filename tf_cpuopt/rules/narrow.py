@@ -4,8 +4,6 @@ The ops compute in float32 as before. A tensor stays float32 if one of its ops w
 if it only feeds elementwise passes, which take longer to widen it than they save by reading less.
 """
 
-from __future__ import annotations
-
 import itertools
 
 from tf_cpuopt import native

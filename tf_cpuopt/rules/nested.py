@@ -1,7 +1,5 @@
 """How one op holds others: as NodeDefs in text form."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Layer, RMS, group and instance normalization, which differ in the axes of their statistics."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from tf_cpuopt.graph.ir import FLOAT, Value

@@ -1,7 +1,5 @@
 """Max and average pooling, and their gradients."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from tensorflow.python.util import _pywrap_util_port

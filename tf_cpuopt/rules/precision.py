@@ -1,7 +1,5 @@
 """Lets the ops that multiply round their operands to bfloat16 or int8."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

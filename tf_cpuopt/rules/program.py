@@ -1,7 +1,5 @@
 """Writes nodes as an elementwise program, in the text form of cc/operators/program.h."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import tensorflow as tf

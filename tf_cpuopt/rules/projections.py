@@ -1,7 +1,5 @@
 """Joins the projections of one input, such as attention's query, key and value."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 
 from tf_cpuopt.graph.ir import Graph, Node

@@ -1,7 +1,5 @@
 """Uniform random numbers, such as dropout draws. Ours are the same numbers."""
 
-from __future__ import annotations
-
 from tf_cpuopt.graph.ir import FLOAT, Graph, Value
 from tf_cpuopt.rewrite.builder import Builder
 from tf_cpuopt.rewrite.pattern import names, op

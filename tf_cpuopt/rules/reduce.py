@@ -1,7 +1,5 @@
 """Reductions and softmax."""
 
-from __future__ import annotations
-
 from tf_cpuopt.graph.ir import Value
 from tf_cpuopt.rewrite.builder import Builder
 from tf_cpuopt.rewrite.pattern import Name, names, one_of, op

@@ -4,8 +4,6 @@ The kernel takes each part of the batch through as many of them as pays. A node'
 edge that a region cannot contain, so the connected nodes of one level can be joined without a cycle.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection
 
@@ -35,12 +33,15 @@ def _size(value: Value) -> float:
 
 def _sums_the_batch(value: Value) -> bool:
     node = value.node
-    if node.op == "CpuoptEinsum":
-        equation = Equation.parse(node.attrs["equation"])
-        return equation.left[:1] not in equation.output
-    if node.op == "CpuoptElementwise":
-        return bool(node.attrs["reductions"]) and "0" in node.attrs["reductions"][value.index].split()
-    return node.op == "CpuoptConvFilterGrad" or (node.op == "CpuoptReduce" and 0 in node.attrs["axes"])
+    match node.op:
+        case "CpuoptEinsum":
+            equation = Equation.parse(node.attrs["equation"])
+            return equation.left[:1] not in equation.output
+        case "CpuoptElementwise":
+            return bool(node.attrs["reductions"]) and "0" in node.attrs["reductions"][value.index].split()
+        case "CpuoptReduce":
+            return 0 in node.attrs["axes"]
+    return node.op == "CpuoptConvFilterGrad"
 
 
 def _is_step(node: Node) -> bool:

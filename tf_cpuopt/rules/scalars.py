@@ -1,7 +1,5 @@
 """Computes equal scalars once. An optimizer reads its step and works out its rate again for each variable."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 
 from tf_cpuopt.graph.ir import Graph, Node

@@ -1,7 +1,5 @@
 """Removes nodes that change nothing, which would otherwise hide patterns."""
 
-from __future__ import annotations
-
 from tf_cpuopt.graph.ir import BOOL, VIEWS, Graph, Value
 from tf_cpuopt.rewrite.builder import Builder, bypass
 from tf_cpuopt.rewrite.pattern import ANY, names, one_of, op

@@ -1,7 +1,5 @@
 """The fused ops that Grappler makes. A session's graph holds them, and so may a saved one."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from tf_cpuopt.graph.ir import FLOAT, Node, Value

@@ -1,7 +1,5 @@
 """TensorFlow's quantized matmuls and convolutions. Names say what they fuse, and ranges give scales."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

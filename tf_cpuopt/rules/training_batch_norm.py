@@ -3,8 +3,6 @@
 They then fuse with the activation and the residual as Keras 3's own spelling does.
 """
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Sequence

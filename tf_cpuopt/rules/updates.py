@@ -1,7 +1,5 @@
 """Joins the reads, arithmetic and assignments of an optimizer's step into one pass over its variables."""
 
-from __future__ import annotations
-
 import heapq
 
 from tf_cpuopt.graph.ir import FLOAT, Graph, Node, Value

@@ -4,8 +4,6 @@ TensorFlow writes to a resource variable's buffer only while no one else refers 
 constant's. That does not hold for reference variables or for fed tensors.
 """
 
-from __future__ import annotations
-
 import functools
 
 from tf_cpuopt.graph.ir import FLOAT, VIEWS, Graph, Node, Value

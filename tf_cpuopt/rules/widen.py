@@ -4,8 +4,6 @@ A connected region of bfloat16 nodes is widened if it multiplies. Values are rou
 may carry more digits within. The products still round their operands; see precision.py.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tf_cpuopt.graph.ir import BFLOAT16, FLOAT, HALF, VIEWS, Graph, Node, Value

@@ -1,7 +1,5 @@
 """The attributes that convolutions and pooling share, in their channels-last form."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Times contenders in turns, each in a process of its own, so that a noisy machine slows them alike."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import logging
@@ -24,8 +22,8 @@ from tf_cpuopt.serving.signature import Signature
 
 log = logging.getLogger("tf_cpuopt")
 
-Step = Callable[[], Mapping[str, np.ndarray]]
-Contender = Callable[[], Step]  # picklable; runs in the contender's process
+type Step = Callable[[], Mapping[str, np.ndarray]]
+type Contender = Callable[[], Step]  # picklable; runs in the contender's process
 
 _step: Step
 

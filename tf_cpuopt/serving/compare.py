@@ -1,7 +1,5 @@
 """How far two sets of outputs are apart."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

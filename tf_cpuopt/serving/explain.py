@@ -1,7 +1,5 @@
 """`explain`: what became of each node of a model."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import re

@@ -1,7 +1,5 @@
 """Rewrites a function ahead of time, with the small variables that nothing writes made constants."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 from collections.abc import Callable, Collection, Mapping

@@ -1,7 +1,5 @@
 """Finds the layers that must stay in a higher precision for a signature to be within a tolerance."""
 
-from __future__ import annotations
-
 import bisect
 import copy
 import logging

@@ -1,9 +1,7 @@
 """`load`: a model behind a plain function, on a session, which costs far less per call than tf.function."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 import tensorflow as tf
@@ -54,6 +52,7 @@ class Model:
     def __call__(self, /, *inputs: Any, **named: Any) -> dict[str, np.ndarray]:
         return dict(zip(self._names, self._run(*self.signature.bind(inputs, named)), strict=True))
 
+    @override
     def __repr__(self) -> str:
         return f"<tf_cpuopt model {self.signature}>"
 

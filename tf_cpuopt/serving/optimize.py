@@ -1,7 +1,5 @@
 """`optimize`: a SavedModel whose signatures' functions are rewritten, and which is otherwise a copy."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import shutil

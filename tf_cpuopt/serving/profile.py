@@ -1,7 +1,5 @@
 """Times each node of a call with TensorFlow's profiler."""
 
-from __future__ import annotations
-
 import statistics
 import tempfile
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """What `explain` returns: a table, JSON, or a page."""
 
-from __future__ import annotations
-
 import dataclasses
 import html
 import itertools
@@ -13,6 +11,7 @@ from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
 from string import Template
+from typing import override
 
 from tf_cpuopt.serving.source import PathLike
 
@@ -35,7 +34,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
         line for row in (header, *rows) for line in itertools.zip_longest(*map(_wrapped, row), fillvalue="")
     ]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return "\n".join("  ".join(map(str.ljust, line, widths, strict=True)).rstrip() for line in lines)
 
 
 def _wrapped(cell: str) -> list[str]:
@@ -86,6 +85,7 @@ class Report:
         ]
         return header, [cells(row) for row in self.rows]
 
+    @override
     def __repr__(self) -> str:
         return f"{table(*self._cells())}\n\n{self.summary()}"
 

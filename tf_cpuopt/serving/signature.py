@@ -1,10 +1,8 @@
 """A signature's inputs: checking and converting what a caller passes, and making samples."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 import tensorflow as tf
@@ -35,6 +33,7 @@ class Port:
             None if shape.rank is None else tuple(shape),
         )
 
+    @override
     def __str__(self) -> str:
         sizes = ["..."] if self.shape is None else ["?" if n is None else str(n) for n in self.shape]
         shape = ", ".join(sizes)
@@ -97,6 +96,7 @@ class Signature:
         )
         self.outputs = [Port.of(*item) for item in sorted(definition.outputs.items())]
 
+    @override
     def __str__(self) -> str:
         return f"{self.name}({', '.join(map(str, self.inputs))}) -> {', '.join(map(str, self.outputs))}"
 

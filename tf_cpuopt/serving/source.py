@@ -1,7 +1,5 @@
 """Finds and reads the model that a user's path means."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import os
@@ -15,7 +13,7 @@ from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
 
 from tf_cpuopt import native
 
-PathLike = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 PROTO = "saved_model.pb"
 
 

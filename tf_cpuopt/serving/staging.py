@@ -1,7 +1,5 @@
 """Makes a directory appear whole or not at all."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import fcntl

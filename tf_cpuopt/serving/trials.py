@@ -1,7 +1,5 @@
 """The calls with which `optimize` checks a model against its source."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -17,8 +15,8 @@ from tf_cpuopt.serving.compare import difference, squared_difference
 from tf_cpuopt.serving.load import Model, open_session
 from tf_cpuopt.serving.signature import Signature
 
-Calls = Mapping[Signature, list[list[np.ndarray]]]
-Key = tuple[str, int, str]  # a signature, one of its calls and an output
+type Calls = Mapping[Signature, list[list[np.ndarray]]]
+type Key = tuple[str, int, str]  # a signature, one of its calls and an output
 
 _SAMPLE_SIZES = (32, 224, 16000)  # for unknown dimensions, until the source takes one
 

@@ -3,8 +3,6 @@
 The inputs are the photographs of Debian's package tuxpaint-stamps-default and the sayings of its `fortunes`.
 """
 
-from __future__ import annotations
-
 import argparse
 import functools
 import tempfile

@@ -1,7 +1,5 @@
 """Times whole models: `python -m tools.benchmarks.compare serve|layouts|train [MODEL...] [--openvino]`."""
 
-from __future__ import annotations
-
 import argparse
 import functools
 import statistics
@@ -17,7 +15,7 @@ import tf_cpuopt
 from tf_cpuopt.serving import bench
 from tools.benchmarks import models
 
-Rows = Iterator[tuple[str, dict[str, bench.Contender]]]
+type Rows = Iterator[tuple[str, dict[str, bench.Contender]]]
 
 
 def openvino(path: Path, x: np.ndarray) -> bench.Step:

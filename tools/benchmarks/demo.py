@@ -1,7 +1,5 @@
 """What tools/demo runs."""
 
-from __future__ import annotations
-
 import sys
 import tempfile
 from collections import Counter

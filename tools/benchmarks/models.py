@@ -1,7 +1,5 @@
 """The models that the benchmarks run. Each entry builds a Keras model and says which inputs it gets."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from pathlib import Path

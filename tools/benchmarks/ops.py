@@ -3,8 +3,6 @@
 Without --eager each op runs in a graph's loop, which spreads the cost of a call and adds a few microseconds.
 """
 
-from __future__ import annotations
-
 import argparse
 import functools
 import importlib.util
@@ -24,7 +22,7 @@ from tf_cpuopt.serving.report import table
 
 torch: Any = importlib.import_module("torch") if importlib.util.find_spec("torch") else None
 
-Shape = tuple[int, ...]
+type Shape = tuple[int, ...]
 _BINARY = (
     "add subtract multiply divide maximum minimum equal not_equal less less_equal greater greater_equal"
 ).split()

@@ -1,7 +1,5 @@
 """What `load` costs per call, and how changing shapes fare: `python -m tools.benchmarks.serving`."""
 
-from __future__ import annotations
-
 import functools
 import tempfile
 import time

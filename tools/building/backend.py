@@ -1,7 +1,5 @@
 """The PEP 517 backend: setuptools, after Bazel has built the op library."""
 
-from __future__ import annotations
-
 import os
 import platform
 import shutil

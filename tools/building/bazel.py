@@ -1,7 +1,5 @@
 """Runs the pinned Bazel on this checkout: `python -m tools.building.bazel test //...`."""
 
-from __future__ import annotations
-
 import os
 import platform
 import shutil

@@ -1,7 +1,5 @@
 """Checks on other CPUs, too slow for every commit. Other arguments go to pytest, in place of its own."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 

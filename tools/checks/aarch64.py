@@ -1,7 +1,5 @@
 """The cross-built library inside aarch64 Python and TensorFlow, under qemu."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import shutil

@@ -1,7 +1,5 @@
 """A small model that one CPU saves and another checks: `save DIRECTORY`, then `check DIRECTORY TARGET`."""
 
-from __future__ import annotations
-
 import sys
 from pathlib import Path
 from typing import Any

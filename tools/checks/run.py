@@ -1,7 +1,5 @@
 """What the checks share: a command to run, and a model to run."""
 
-from __future__ import annotations
-
 import functools
 import os
 import shutil

@@ -1,7 +1,5 @@
 """A pytest plugin for emulated CPUs: `-p tools.checks.sample [--cases N]`."""
 
-from __future__ import annotations
-
 import random
 from collections import defaultdict
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Older x86 CPUs, by capping this one and by emulation."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from functools import partial

@@ -53,7 +53,7 @@ def assert_rounded(actual, expected, dtype):
 
 class Rewrites:
     def __init__(self):
-        self.fired, self.ops, self.nodes, self.ran = Counter(), Counter(), [], False
+        self.fired, self.ops, self.nodes, self.ran, self.observed = Counter(), Counter(), [], False, 0
 
     def only(self, op):
         (node,) = (node for node in self.nodes if node.op == op)

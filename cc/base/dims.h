@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/types/span.h"
@@ -35,5 +36,12 @@ struct Range {
   int64_t size() const { return end - begin; }
 };
 Range Piece(int64_t size, int64_t parts, int64_t part, int64_t grain = 1);
+
+// 0, step, 2 * step and so on.
+inline std::vector<int64_t> Multiples(int64_t count, int64_t step) {
+  std::vector<int64_t> multiples(count);
+  for (int64_t i = 0; i < count; ++i) multiples[i] = i * step;
+  return multiples;
+}
 
 }  // namespace cpuopt

@@ -5,7 +5,10 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "cc/base/error.h"
 
 namespace cpuopt {
@@ -13,7 +16,9 @@ namespace {
 
 std::string Read(const char* variable) {
   const char* value = std::getenv(variable);
-  return absl::AsciiStrToLower(absl::StripAsciiWhitespace(value ? value : ""));
+  // Every valid value is printable ASCII, and any other must still make a message that can be shown.
+  return absl::CHexEscape(absl::AsciiStrToLower(
+      absl::StrJoin(absl::StrSplit(value ? value : "", absl::ByAsciiWhitespace(), absl::SkipEmpty()), " ")));
 }
 
 template <class T>

@@ -95,7 +95,10 @@ std::shared_ptr<const Buffer> WeightCache::Get(std::string_view format,
                                                absl::FunctionRef<void(void*)> fill) {
   thread_local std::string key;
   key = format;
-  for (const auto& source : sources) key.append(reinterpret_cast<const char*>(&source.data), sizeof(void*));
+  for (const auto& source : sources) {
+    for (const void* address : {source.data, static_cast<const void*>(source.buffer)})
+      key.append(reinterpret_cast<const char*>(&address), sizeof address);
+  }
 
   Store& store = TheStore();
   std::unique_lock lock(store.mutex);
@@ -123,6 +126,16 @@ std::shared_ptr<const Buffer> WeightCache::Get(std::string_view format,
   if (!store.has_janitor) std::thread(Janitor).detach();
   store.has_janitor = true;
   return {entry, &entry->derived};
+}
+
+void WeightCache::Forget(const void* buffer) {
+  Store& store = TheStore();
+  std::lock_guard lock(store.mutex);
+  const auto found = store.pins.find(buffer);
+  if (found == store.pins.end()) return;
+  const std::shared_ptr<Pin> pin = found->second.lock();
+  EraseIf(store.entries,
+          [&](const auto& entry) { return std::count(entry->pins.begin(), entry->pins.end(), pin); });
 }
 
 void WeightCache::Sweep() {

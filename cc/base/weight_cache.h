@@ -43,6 +43,9 @@ class WeightCache {
   // Frees the entries whose sources are gone. A background thread does so every second.
   static void Sweep();
 
+  // Frees the entries that were made from `buffer`, which is about to change.
+  static void Forget(const void* buffer);
+
   struct Entry;
 
  private:

@@ -11,6 +11,7 @@ cc_library(
     visibility = ["//cc:__pkg__"],
     deps = [
         "//cc/operators",
+        "//cc/ops",
         "@tensorflow//:framework",
     ] + select({
         "@platforms//cpu:x86_64": ["@ittapi"],

@@ -6,6 +6,7 @@
 #include "cc/onednn/primitive.h"
 #include "cc/simd/target.h"
 #include "tensorflow/core/framework/types.h"
+#include "tensorflow/core/util/util.h"
 
 namespace cpuopt {
 
@@ -29,6 +30,7 @@ absl::Status Guarded(absl::FunctionRef<void()> body) {
 Attributes AttributesOf(const tensorflow::NodeDef& node) {
   Attributes attributes;
   attributes["op"].strings = {node.op()};
+  attributes[kStockUsesOneDnn].ints = {tensorflow::IsMKLEnabled()};
   for (const auto& [name, attr] : node.attr()) {
     if (absl::StartsWith(name, "_")) continue;
     const auto& list = attr.list();

@@ -15,7 +15,7 @@ constexpr size_t kLargestConstantSent = 4096;
 
 void Describe(const tf::Node& node, tf::NodeDef& def) {
   def.set_name(node.name());
-  def.set_device(node.has_assigned_device_name() ? node.assigned_device_name() : node.requested_device());
+  def.set_device(DeviceOf(node));
   const tf::AttrValue* value = node.IsConstant() ? node.attrs().Find("value") : nullptr;
   if (value && value->ByteSizeLong() > kLargestConstantSent) {
     def.set_op("Placeholder");
@@ -66,7 +66,11 @@ absl::Status Rewire(const tf::NodeDef& edit, const std::unordered_map<std::strin
 
 }  // namespace
 
-tf::GraphDef Snapshot(const tf::Graph& graph, absl::FunctionRef<bool(const tf::Node&)> may_rewrite) {
+const std::string& DeviceOf(const tf::Node& node) {
+  return node.has_assigned_device_name() ? node.assigned_device_name() : node.requested_device();
+}
+
+tf::GraphDef Snapshot(const tf::Graph& graph, absl::FunctionRef<const char*(const tf::Node&)> why_left) {
   std::vector<tf::Node*> order;
   tf::GetReversePostOrder(graph, &order, tf::NodeComparatorID(),
                           [](const tf::Edge& edge) { return !edge.src()->IsNextIteration(); });
@@ -77,7 +81,7 @@ tf::GraphDef Snapshot(const tf::Graph& graph, absl::FunctionRef<bool(const tf::N
   for (const tf::Node* node : order) {
     tf::NodeDef& def = *snapshot.add_node();
     Describe(*node, def);
-    if (!may_rewrite(*node)) tf::AddNodeAttr("_foreign", true, &def);
+    if (const char* reason = why_left(*node)) tf::AddNodeAttr("_foreign", reason, &def);
   }
   AddShapes(order, snapshot);
   return snapshot;

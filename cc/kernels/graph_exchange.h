@@ -7,11 +7,14 @@
 
 namespace cpuopt {
 
+const std::string& DeviceOf(const tensorflow::Node& node);
+
 // What the remapper sees: the nodes, producers first, with the attributes `_types` and `_shapes` for their
-// outputs. Equal negative sizes are equal at run time, -1 aside. Nodes that `may_rewrite` rejects have the
-// attribute `_foreign`. A large constant is a Placeholder with the attribute `_constant`.
+// outputs. Equal negative sizes are equal at run time, -1 aside. A node that must stay as it is has the
+// reason, from `why_left`, as its attribute `_foreign`. A large constant is a Placeholder with the attribute
+// `_constant`.
 tensorflow::GraphDef Snapshot(const tensorflow::Graph& graph,
-                              absl::FunctionRef<bool(const tensorflow::Node&)> may_rewrite);
+                              absl::FunctionRef<const char*(const tensorflow::Node&)> why_left);
 
 // What it answers. A node with an op is added, in place of any of its name. One with the attribute
 // `_removed` is removed, and any other gets the inputs that it lists. After an error the graph is unusable.

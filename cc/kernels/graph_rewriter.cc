@@ -2,19 +2,19 @@
 
 #include "absl/strings/match.h"
 #include "cc/kernels/graph_exchange.h"
+#include "cc/kernels/graph_writes.h"
 #include "tensorflow/core/common_runtime/constant_folding.h"
 #include "tensorflow/core/common_runtime/function_def_utils.h"
 #include "tensorflow/core/common_runtime/inline_function_utils.h"
 #include "tensorflow/core/framework/graph_to_functiondef.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/graph/algorithm.h"
+#include "xla/tsl/lib/strings/proto_serialization.h"
 
 namespace cpuopt {
 namespace {
 
 namespace tf = tensorflow;
-
-bool HasBodies(const tf::Node& node) { return node.IsIfNode() || node.IsWhileNode() || node.IsCaseNode(); }
 
 // Keras hands grouped and channels-first convolutions to XLA, each in a function of its own, only because
 // TensorFlow's CPU kernels reject them. No user asked for that.
@@ -61,19 +61,28 @@ absl::StatusOr<tf::FunctionDef> WithBody(const tf::FunctionDef& original, const 
 
 }  // namespace
 
-bool GraphRewriter::MayRewrite(const tf::Node& node) const {
+bool HasBodies(const tf::Node& node) { return node.IsIfNode() || node.IsWhileNode() || node.IsCaseNode(); }
+
+std::string FingerprintOf(const tf::protobuf::MessageLite& message) {
+  return absl::StrCat(absl::Hex(tsl::DeterministicProtoHash64(message)));
+}
+
+const char* GraphRewriter::WhyForeign(const tf::Node& node) const {
+  static constexpr char kCompiled[] = "compiled by XLA", kElsewhere[] = "placed on another device";
   for (const char* mark : {"_XlaCompile", "_XlaMustCompile"}) {
     const tf::AttrValue* value = node.attrs().Find(mark);
-    if (value && value->b() && !IsKerasConvolution(node)) return false;
+    if (value && value->b() && !IsKerasConvolution(node)) return kCompiled;
   }
-  if (node.attrs().Find("_xla_compile_id") || node.attrs().Find("_tpu_replicate")) return false;
+  if (node.attrs().Find("_xla_compile_id") || node.attrs().Find("_tpu_replicate")) return kCompiled;
   if (devices_ && node.has_assigned_device_name()) {
     const tf::Device* device = devices_->FindDeviceByName(node.assigned_device_name());
-    return device && device->IsLocal() && device->device_type() == tf::DEVICE_CPU;
+    return device && device->IsLocal() && device->device_type() == tf::DEVICE_CPU ? nullptr : kElsewhere;
   }
   tf::DeviceNameUtils::ParsedName name;
-  return tf::DeviceNameUtils::ParseFullName(node.requested_device(), &name) &&
-         (!name.has_type || name.type == tf::DEVICE_CPU) && (!name.has_job || name.job == "localhost");
+  const bool here = tf::DeviceNameUtils::ParseFullName(DeviceOf(node), &name) &&
+                    (!name.has_type || name.type == tf::DEVICE_CPU) &&
+                    (!name.has_job || name.job == "localhost");
+  return here ? nullptr : kElsewhere;
 }
 
 absl::StatusOr<std::unique_ptr<tf::Graph>> GraphRewriter::Rewrite(const tf::Graph& graph,
@@ -88,12 +97,13 @@ absl::StatusOr<std::unique_ptr<tf::Graph>> GraphRewriter::Rewrite(const tf::Grap
 
 absl::StatusOr<std::unique_ptr<tf::Graph>> GraphRewriter::Rewrite(const tf::Graph& original, bool is_body,
                                                                   bool open_convolutions) const {
+  const bool writes_in_place = WritesInPlace(original, library_);
   auto graph = std::make_unique<tf::Graph>(original.flib_def());
   graph->Copy(original);
   bool changed = false;
   std::vector<tf::Node*> calls;
   for (tf::Node* node : graph->op_nodes()) {
-    if (!MayRewrite(*node)) continue;
+    if (writes_in_place || !MayRewrite(*node)) continue;
     if (open_convolutions && IsKerasConvolution(*node)) calls.push_back(node);
     if (!HasBodies(*node)) continue;
     TF_ASSIGN_OR_RETURN(const bool rewritten, RewriteBodies(*node));
@@ -109,12 +119,12 @@ absl::StatusOr<std::unique_ptr<tf::Graph>> GraphRewriter::Rewrite(const tf::Grap
   for (tf::Node* call : calls) TF_RETURN_IF_ERROR(Inline(*call, *graph));
   tf::FixupSourceAndSinkEdges(graph.get());
 
-  TF_ASSIGN_OR_RETURN(const tf::GraphDef edits, AskRemapper(Snapshot(*graph,
-                                                                     [&](const tf::Node& node) {
-                                                                       return MayRewrite(node) &&
-                                                                              (is_body || !is_target(node));
-                                                                     }),
-                                                            is_body, callback_));
+  auto why_left = [&](const tf::Node& node) -> const char* {
+    if (const char* reason = WhyForeign(node)) return reason;
+    if (writes_in_place) return "the graph writes to a reference variable, or has an Inplace op";
+    return !is_body && is_target(node) ? "it is run for its own sake" : nullptr;
+  };
+  TF_ASSIGN_OR_RETURN(const tf::GraphDef edits, AskRemapper(Snapshot(*graph, why_left), is_body, callback_));
   TF_RETURN_IF_ERROR(ApplyEdits(edits, *graph));
   for (tf::Node* node : graph->op_nodes()) {
     ForbidOverwriting(*node);
@@ -203,9 +213,9 @@ absl::StatusOr<bool> GraphRewriter::RewriteBody(tf::NameAttrList& function) cons
   TF_ASSIGN_OR_RETURN(const std::unique_ptr<tf::Graph> rewritten, Rewrite(*body->graph, /*is_body=*/true));
   if (!rewritten) return false;
 
-  TF_ASSIGN_OR_RETURN(
-      const tf::FunctionDef copy,
-      WithBody(definition, *rewritten, library_.UniqueFunctionName(function.name() + "_cpuopt_")));
+  TF_ASSIGN_OR_RETURN(tf::FunctionDef copy, WithBody(definition, *rewritten, function.name()));
+  // By its content, so that no two rewrites of a session give one name to different functions.
+  copy.mutable_signature()->set_name(absl::StrCat(function.name(), "_cpuopt_", FingerprintOf(copy)));
   TF_RETURN_IF_ERROR(library_.AddFunctionDef(copy));
   function.set_name(copy.signature().name());
   return true;

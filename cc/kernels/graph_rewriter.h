@@ -8,6 +8,9 @@
 
 namespace cpuopt {
 
+bool HasBodies(const tensorflow::Node& node);
+std::string FingerprintOf(const tensorflow::protobuf::MessageLite& message);
+
 // Passes a graph, and the bodies of its control flow, through the remapper.
 class GraphRewriter {
  public:
@@ -28,7 +31,9 @@ class GraphRewriter {
   absl::StatusOr<tensorflow::FunctionDef> RewriteAheadOfTime(const std::string& name) const;
 
  private:
-  bool MayRewrite(const tensorflow::Node& node) const;
+  // Null if the node may change.
+  const char* WhyForeign(const tensorflow::Node& node) const;
+  bool MayRewrite(const tensorflow::Node& node) const { return !WhyForeign(node); }
   absl::StatusOr<std::unique_ptr<tensorflow::Graph>> Rewrite(const tensorflow::Graph& graph, bool is_body,
                                                              bool open_convolutions) const;
   absl::StatusOr<bool> RewriteBodies(tensorflow::Node& node) const;

@@ -1,15 +1,17 @@
 // Grappler's inference applies what any node requires of a size to every tensor that shares it, earlier ones
-// too, and some shape functions take two sizes for one. The rules trust these shapes, so the nodes that would
-// mislead them are swapped for a stand-in while it works.
+// too, and some shape functions take two sizes for one. The rules trust these shapes, so while it works each
+// node is swapped for a stand-in, which passes on only what is known to hold.
 
 #include "cc/kernels/graph_shapes.h"
 
 #include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "cc/ops/shapes.h"
+#include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/node_def_util.h"
 #include "tensorflow/core/framework/op.h"
-#include "tensorflow/core/framework/shape_inference.h"
 #include "tensorflow/core/grappler/costs/graph_properties.h"
 #include "tensorflow/core/grappler/grappler_item.h"
 
@@ -19,28 +21,61 @@ namespace {
 namespace tf = tensorflow;
 using tf::shape_inference::InferenceContext;
 
-template <class List>
-void Forget(const List& merges) {
-  const_cast<List&>(merges).clear();
+using tf::shape_inference::DimensionHandle;
+
+// The ops whose shape functions have been read, and give an output the unknown size of an input only where
+// the kernel does. tests/rules/test_shapes.py and the random programs compare them with the real sizes.
+bool KeepsSizes(std::string_view op) {
+  static const auto& ops = *new absl::flat_hash_set<std::string_view>(absl::StrSplit(
+      // Elementwise
+      "Abs Add AddN AddV2 BiasAdd Cast Ceil CheckNumerics ClipByValue Cos Div DivNoNan Elu EluGrad "
+      "EnsureShape "
+      "Equal Erf Erfc Exp Expm1 FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars Floor FloorDiv FloorMod "
+      "Greater "
+      "GreaterEqual IsFinite IsInf IsNan LeakyRelu LeakyReluGrad Less LessEqual Log Log1p LogicalAnd "
+      "LogicalNot "
+      "LogicalOr Maximum Minimum Mul MulNoNan Neg NotEqual OnesLike Pow PreventGradient RealDiv Reciprocal "
+      "ReciprocalGrad Relu Relu6 Relu6Grad ReluGrad Round Rsqrt RsqrtGrad SelectV2 Selu SeluGrad Sigmoid "
+      "SigmoidGrad Sign Sin Snapshot Softplus SoftplusGrad Softsign SoftsignGrad Sqrt SqrtGrad Square "
+      "SquaredDifference StopGradient Sub Tanh TanhGrad Xdivy Xlogy ZerosLike _MklFusedMish _MklSwish "
+      // Along axes
+      "All Any ArgMax ArgMin BiasAddGrad Cumsum LogSoftmax Max Mean Min Prod ReverseV2 Softmax "
+      "SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits Sum "
+      // Moving elements
+      "ConcatV2 DepthToSpace ExpandDims GatherV2 MirrorPad OneHot Pack Pad PadV2 ResizeBilinear "
+      "ResizeNearestNeighbor Slice SpaceToDepth Split Squeeze StridedSlice Tile Transpose Unpack "
+      // Products and windows
+      "AvgPool AvgPool3D BatchMatMul BatchMatMulV2 BatchMatMulV3 Conv2D Conv3D DepthwiseConv2dNative Einsum "
+      "FusedBatchNorm FusedBatchNormGrad FusedBatchNormGradV2 FusedBatchNormGradV3 FusedBatchNormV2 "
+      "FusedBatchNormV3 MatMul MaxPool MaxPool3D MaxPool3DGrad MaxPoolGrad MaxPoolGradV2 MaxPoolV2 "
+      "_FusedConv2D "
+      "_FusedConv3D _FusedDepthwiseConv2dNative _FusedMatMul _MklFusedBatchMatMulV2",
+      ' '));
+  return ops.contains(op) || absl::StartsWith(op, "Cpuopt");
 }
 
-// The shapes that the op `_like` gives, without what it requires of its inputs. If `_unrelated`, each unknown
-// size is a new one.
+// The shapes that the op `_like` gives, without what it requires of its inputs. An unknown size is a new one,
+// unless it is an input's and the op keeps sizes.
 absl::Status StandInShapes(InferenceContext* c) {
   std::string like;
-  bool unrelated;
   TF_RETURN_IF_ERROR(c->GetAttr("_like", &like));
-  TF_RETURN_IF_ERROR(c->GetAttr("_unrelated", &unrelated));
-  const tf::OpRegistrationData* op;
-  TF_RETURN_IF_ERROR(tf::OpRegistry::Global()->LookUp(like, &op));
-  TF_RETURN_IF_ERROR(
-      (op->shape_inference_fn ? op->shape_inference_fn : tf::shape_inference::UnknownShape)(c));
-  Forget(c->MergedShapes()), Forget(c->MergedDims());
-  for (int i = 0; unrelated && i < c->num_outputs(); ++i) {
+  const tf::OpRegistrationData* op = tf::OpRegistry::Global()->LookUp(like);
+  if (!op || !op->shape_inference_fn) return tf::shape_inference::UnknownShape(c);
+  const absl::Status status = op->shape_inference_fn(c);
+  ForgetRequirements(c);
+  TF_RETURN_IF_ERROR(status);
+
+  absl::flat_hash_set<size_t> kept;
+  for (int i = 0; KeepsSizes(like) && i < c->num_inputs(); ++i) {
+    for (int axis = 0; axis < c->Rank(c->input(i)); ++axis) kept.insert(c->Dim(c->input(i), axis).Handle());
+  }
+  for (int i = 0; i < c->num_outputs(); ++i) {
     const tf::shape_inference::ShapeHandle shape = c->output(i);
-    std::vector<tf::shape_inference::DimensionHandle> dims;
-    for (int axis = 0; axis < c->Rank(shape); ++axis)
-      dims.push_back(c->MakeDim(c->Value(c->Dim(shape, axis))));
+    std::vector<DimensionHandle> dims;
+    for (int axis = 0; axis < c->Rank(shape); ++axis) {
+      const DimensionHandle dim = c->Dim(shape, axis);
+      dims.push_back(kept.contains(dim.Handle()) ? dim : c->MakeDim(c->Value(dim)));
+    }
     c->set_output(i, c->RankKnown(shape) ? c->MakeShape(dims) : c->UnknownShape());
   }
   return absl::OkStatus();
@@ -54,38 +89,24 @@ REGISTER_OP(kStandIn)
     .Attr("output_types: list(type) >= 0")
     .SetShapeFn(StandInShapes);
 
-void StandIn(const tf::Node& node, bool unrelated, tf::NodeDef& def) {
-  tf::AddNodeAttr("_like", def.op(), &def), tf::AddNodeAttr("_unrelated", unrelated, &def);
+void StandIn(const tf::Node& node, tf::NodeDef& def) {
+  tf::AddNodeAttr("_like", def.op(), &def);
   tf::SetAttrValue(node.input_types(), &(*def.mutable_attr())["input_types"]);
   tf::SetAttrValue(node.output_types(), &(*def.mutable_attr())["output_types"]);
   def.set_op(kStandIn);
 }
 
-// What a branch requires holds only if it is taken.
-bool StartsABranch(const tf::Node& node) {
-  return node.IsSwitch() || (node.IsEnter() && node.attrs().Find("is_constant")->b());
-}
-
-// A variable, a list or a loop has one symbol for a size that may change.
-bool HoldsChangingSizes(const tf::Node& node) {
-  auto is_store = [](tf::DataType type) {
-    return type == tf::DT_RESOURCE || type == tf::DT_VARIANT || tf::IsRefType(type);
-  };
-  if (node.IsControlFlow() || node.IsFunctionCall() || node.IsRetval()) return false;
-  return node.IsWhileNode() || absl::c_any_of(node.input_types(), is_store);
-}
-
-// Their shape functions use one symbol for all the spatial axes.
-bool ConfusesAxes(const tf::Node& node) {
-  return absl::StartsWith(node.type_string(), "SpaceToBatch") ||
-         absl::StartsWith(node.type_string(), "BatchToSpace");
-}
-
-// A rule may replace these with what checks less, if the shapes are known to fit for some other reason.
-bool MayLoseItsCheck(const tf::Node& node) {
-  const std::string& op = node.type_string();
-  return op == "AddN" || op == "BiasAdd" || op == "Squeeze" || absl::StartsWith(op, "FusedBatchNorm") ||
-         (absl::EndsWith(op, "Grad") && node.num_inputs() == 2);
+// Grappler itself follows these: the edges of loops, and the values of constants and of shapes.
+bool IsFollowedByGrappler(const tf::Node& node) {
+  // What a branch requires holds only if it is taken.
+  if (node.IsSwitch() || (node.IsEnter() && node.attrs().Find("is_constant")->b())) return false;
+  if (node.IsControlFlow() || node.IsIdentity() || !node.num_inputs() || !node.num_outputs()) return true;
+  static const auto& measuring =
+      *new absl::flat_hash_set<std::string_view>{"IdentityN", "Rank", "Shape", "ShapeN", "Size"};
+  static const auto& arranging = *new absl::flat_hash_set<std::string_view>{
+      "Cast", "ConcatV2", "Pack", "Slice", "Squeeze", "StridedSlice"};
+  const bool integers = node.output_type(0) == tf::DT_INT32 || node.output_type(0) == tf::DT_INT64;
+  return measuring.contains(node.type_string()) || (integers && arranging.contains(node.type_string()));
 }
 
 }  // namespace
@@ -100,8 +121,7 @@ void AddShapes(absl::Span<const tf::Node* const> nodes, tf::GraphDef& snapshot) 
     const bool runs = needed.contains(&node) || node.op_def().is_stateful() || node.IsControlFlow() ||
                       node.IsFunctionCall() || !node.num_outputs() || def.attr().contains("_foreign");
     if (runs) needed.insert(node.in_nodes().begin(), node.in_nodes().end());
-    const bool unrelated = StartsABranch(node) || HoldsChangingSizes(node) || ConfusesAxes(node);
-    if (unrelated || !runs || MayLoseItsCheck(node)) StandIn(node, unrelated, def);
+    if (!runs || !IsFollowedByGrappler(node)) StandIn(node, def);
   }
 
   // The aggressive kind runs nodes on the shape of a scalar without initializing it.

@@ -9,9 +9,9 @@
 #include "cc/base/settings.h"
 #include "cc/kernels/adapters.h"
 #include "cc/kernels/itt_task.h"
+#include "cc/kernels/lease.h"
 #include "cc/operators/autotune.h"
 #include "cc/simd/target.h"
-#include "tensorflow/core/common_runtime/dma_helper.h"
 #include "tensorflow/core/platform/denormal.h"
 #include "tensorflow/core/platform/threadpool.h"
 #include "tensorflow/core/util/work_sharder.h"
@@ -24,10 +24,11 @@ namespace tf = tensorflow;
 
 namespace {
 
+// The device's own. One that a run handler lends ends with the request, which a helper may outlive.
 class IntraOpPool : public ThreadPool {
  public:
   explicit IntraOpPool(tf::OpKernelContext* context)
-      : pool_(context->device()->tensorflow_cpu_worker_threads()->workers) {}
+      : pool_(context->device()->UnderlyingDevice()->tensorflow_cpu_worker_threads()->workers) {}
   int size() const override { return pool_->NumThreads(); }
   const void* identity() const override { return pool_; }
   bool OwnsThisThread() const override { return pool_->CurrentThreadId() >= 0; }
@@ -35,18 +36,6 @@ class IntraOpPool : public ThreadPool {
 
  private:
   tf::thread::ThreadPool* pool_;
-};
-
-class BufferPin : public Pin {
- public:
-  explicit BufferPin(tf::TensorBuffer* buffer) : buffer_(buffer) { buffer->Ref(); }
-  bool orphaned() const override { return buffer_->RefCountIsOne(); }
-  static std::unique_ptr<Pin> Of(void* buffer) {
-    return std::make_unique<BufferPin>(static_cast<tf::TensorBuffer*>(buffer));
-  }
-
- private:
-  tf::core::RefCountPtr<tf::TensorBuffer> buffer_;
 };
 
 class InputWeights : public Weights {
@@ -61,11 +50,9 @@ class InputWeights : public Weights {
     for (const void* source : data) {
       const auto input = absl::c_find(data_, source);
       if (input == data_.end()) return nullptr;
-      const tf::Tensor& tensor = *inputs_[input - data_.begin()];
-      auto* buffer = const_cast<tf::TensorBuffer*>(tf::DMAHelper::buffer(&tensor));
-      // Whoever lent the memory, NumPy for one, may write to it.
-      if (!buffer || !buffer->root_buffer()->OwnsMemory()) return nullptr;
-      sources.push_back({source, buffer->size(), buffer->root_buffer(), BufferPin::Of});
+      const std::optional<WeightSource> fixed = AsWeightSource(*inputs_[input - data_.begin()]);
+      if (!fixed) return nullptr;
+      sources.push_back(*fixed);
     }
     return cache_.Get(format, sources, bytes, fill);
   }

@@ -1,9 +1,6 @@
-// ReadVariableOp, for a variable from which packed copies are cached.
-//
-// A variable that was set from NumPy often borrows its memory, and nothing may be cached from memory that its
-// lender could write to. This gives the variable a copy of its own, as TensorFlow's updates would.
+// ReadVariableOp, for a variable from which packed copies may be cached. See lease.h.
 
-#include "tensorflow/core/common_runtime/dma_helper.h"
+#include "cc/kernels/lease.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/framework/resource_mgr.h"
 #include "tensorflow/core/framework/resource_var.h"
@@ -26,22 +23,20 @@ class ReadWeightKernel : public tf::OpKernel {
     OP_REQUIRES(context, tf::LookupResource(context, handle, &variable).ok(),
                 absl::FailedPreconditionError("Could not find variable " + handle.name() +
                                               ". It has been deleted or is uninitialized."));
-    const tf::mutex_lock lock(*variable->mu());
-    tf::Tensor& value = *variable->tensor();
-    OP_REQUIRES(context, value.dtype() == tf::DT_FLOAT,
+    const tf::tf_shared_lock lock(*variable->mu());
+    const tf::Tensor& value = *variable->tensor();
+    OP_REQUIRES(context, value.dtype() == output_type(0),
                 absl::InvalidArgumentError("Trying to read a variable with the wrong dtype"));
-    tf::TensorBuffer* buffer = tf::DMAHelper::buffer(&value);
     // Sparse updates write in place whoever else holds the buffer, and so make every read a copy.
-    const bool sparse = variable->copy_on_read_mode;
-    if (!buffer || (!sparse && buffer->root_buffer()->OwnsMemory())) return context->set_output(0, value);
+    if (!variable->copy_on_read_mode) return context->set_output(0, Leased(value));
     tf::Tensor* copy;
     OP_REQUIRES_OK(context, context->allocate_output(0, value.shape(), &copy));
-    std::memcpy(copy->data(), value.data(), value.TotalBytes());
-    if (!sparse) value = *copy;
+    std::copy_n(value.tensor_data().data(), value.TotalBytes(), static_cast<char*>(copy->data()));
   }
 };
 
 REGISTER_KERNEL_BUILDER(Name("CpuoptReadWeight").Device(tf::DEVICE_CPU), ReadWeightKernel);
+REGISTER_KERNEL_BUILDER(Name("_CpuoptReadBytes").Device(tf::DEVICE_CPU), ReadWeightKernel);
 
 }  // namespace
 }  // namespace cpuopt

@@ -60,11 +60,4 @@ class Axes {
   std::vector<Dims> strides_;
 };
 
-// 0, step, 2 * step and so on.
-inline std::vector<int64_t> Multiples(int64_t count, int64_t step) {
-  std::vector<int64_t> multiples(count);
-  for (int64_t i = 0; i < count; ++i) multiples[i] = i * step;
-  return multiples;
-}
-
 }  // namespace cpuopt

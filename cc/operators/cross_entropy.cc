@@ -16,8 +16,8 @@ class CrossEntropy : public Plan {
     const Dims &logits = problem.inputs[0].shape, &labels = problem.inputs[1].shape;
     const bool dense = labels_ == DataType::kFloat32;
     const Dims shape = dense ? Broadcast(logits, labels) : logits;
-    Require(shape.size() == 2 && shape[1] > 0, "logits must be 2-dimensional with at least one class, not ",
-            ToString(shape));
+    Require(shape.size() == 2, "logits must be 2-dimensional, not ", ToString(shape));
+    Require(dense || shape[1] > 0, "Must have at least one class, but got logits of shape ", ToString(shape));
     Require(dense || labels == Dims{logits[0]}, "labels of shape ", ToString(labels),
             " do not fit logits of shape ", ToString(logits));
     outputs = {{{shape[0]}}, {shape}};
@@ -27,6 +27,7 @@ class CrossEntropy : public Plan {
 
   void Run(const Call& call) const override {
     const int64_t classes = outputs[1].shape[1];
+    if (!classes) return void(std::fill_n(call.Out(), outputs[0].size(), 0.0f));
     call.threads.ForRanges(outputs[0].size(), 12 * Vectors(classes) + 80, [&](Range rows, int) {
       std::vector<float> repeated[2];
       for (int64_t row = rows.begin; row < rows.end; ++row) {

@@ -28,6 +28,11 @@ class Pool : public Plan {
         per_word_(sizeof(float) / InfoOf(type).bytes),
         pooling_(problem.attributes, Image(problem.inputs[0].shape), per_word_) {
     outputs = {{pooling_.output_shape, problem.output_type}};
+    const bool fits = Product(pooling_.output_shape) || !problem.inputs[0].size();
+    Require(fits || !pooling_.maximum || !problem.attributes.Int(kStockUsesOneDnn),
+            "The window is wider than an input of shape ", ToString(problem.inputs[0].shape));
+    // Stored models pick pixels with a maximum of one tap and no `dilations`, which must let a NaN through.
+    if (pooling_.window.taps() == 1 && problem.attributes.Ints("dilations").empty()) pooling_.maximum = false;
     if (problem.attributes.Int("pads_with_zeros")) zeros_.resize(pooling_.output_shape.back());
     scratch_bytes = pooling_.sweep.table_size() * sizeof(float*) * problem.threads;
   }
@@ -88,7 +93,8 @@ class PoolGradient : public Plan {
           if (last) zero_up_to(last + stretch.row.channels);
           const float* gradient = call.In(0) + sweep.OutputOffset(stretch);
           if (pooling_.maximum) {
-            simd::MaxPoolGradient(stretch.row, call.In(2) - call.Out(), after_relu_, gradient);
+            simd::MaxPoolGradient(stretch.row, call.In(2) - call.Out(), after_relu_, outputs[0].rank() == 5,
+                                  gradient);
           } else {
             simd::AveragePoolGradient(stretch.row, gradient);
           }

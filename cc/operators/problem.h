@@ -48,6 +48,9 @@ class Attributes {
   std::map<std::string, Value, std::less<>> values_;
 };
 
+// Every node has this attribute too. TensorFlow refuses a few more shapes with oneDNN on than with it off.
+inline constexpr char kStockUsesOneDnn[] = "stock_uses_onednn";
+
 struct Operand {
   Dims shape;
   DataType type = DataType::kFloat32;

@@ -6,7 +6,8 @@
 
 namespace cpuopt {
 
-// `constant_inputs` lists the inputs whose buffers no one writes to while we refer to them.
+// `constant_inputs` lists the inputs whose buffers no one writes to while we refer to them. A node without a
+// `format_version` has the first, for good: whoever makes a node gives it kFormatVersion.
 #define CPUOPT_OP(name)                        \
   REGISTER_OP(name)                            \
       .Attr("algorithm: string = ''")          \
@@ -57,63 +58,63 @@ namespace cpuopt {
 CPUOPT_OP("CpuoptFusedMatMul")
     .Input("a: T").Input("b: Tb").WITH_EPILOGUE().WITH_TYPE("Tb")
     .Attr("transpose_a: bool = false").Attr("transpose_b: bool = false")
-    .WITH_PRECISION().SetShapeFn(MatMulShape);
+    .WITH_PRECISION().SetShapeFn(Forward<MatMulShape>);
 
 CPUOPT_OP("CpuoptEinsum")
     .Input("a: T").Input("b: Tb").WITH_EPILOGUE().WITH_TYPE("Tb")
     .Attr("equation: string")
-    .WITH_PRECISION().SetShapeFn(EinsumShape);
+    .WITH_PRECISION().SetShapeFn(Forward<EinsumShape>);
 
 CPUOPT_OP("CpuoptProjections")
     .Input("x: T").Input("weights: count * float").Input("args: Targs")
     .Output("outputs: count * Tout").WITH_TYPE("T").WITH_TYPE("Tout")
     .Attr("count: int >= 1").Attr("Targs: list({float}) >= 0")
     .Attr("equations: list(string)").Attr("epilogues: list(string)")
-    .WITH_PRECISION().SetShapeFn(ProjectionsShape);
+    .WITH_PRECISION().SetShapeFn(Forward<ProjectionsShape>);
 
 CPUOPT_OP("CpuoptAttention")
     .Input("query: T").Input("key: T").Input("value: T").Input("args: Targs").WITH_OUTPUT()
     .Attr("Targs: list(" ELEMENT_TYPES ") >= 0")
     .Attr("scores_equation: string").Attr("program: list(string) = []").Attr("output_equation: string")
-    .SetShapeFn(AttentionShape);
+    .SetShapeFn(Forward<AttentionShape>);
 
 CPUOPT_OP("CpuoptFusedConv")
     .WITH_IMAGE("T").Input("filter: float").WITH_EPILOGUE()
     .WITH_WINDOW().Attr("depthwise: bool = false")
-    .WITH_PRECISION().SetShapeFn(ConvShape);
+    .WITH_PRECISION().SetShapeFn(Forward<ConvShape>);
 
 CPUOPT_OP("CpuoptFusedConvTranspose")
     .Input("image: T").Input("filter: float").Input("output_shape: Tshape").WITH_EPILOGUE()
     .WITH_WINDOW().Attr("depthwise: bool = false").Attr("Tshape: {int32, int64} = DT_INT32")
-    .WITH_PRECISION().SetShapeFn(ConvTransposeShape);
+    .WITH_PRECISION().SetShapeFn(Forward<ConvTransposeShape>);
 
 CPUOPT_OP("CpuoptConvFilterGrad")
     .Input("image: T").Input("filter_shape: Tshape").Input("gradient: Tb").Output("output: float")
     .WITH_TYPE("T").WITH_TYPE("Tb")
     .WITH_WINDOW().Attr("depthwise: bool = false").Attr("Tshape: {int32, int64} = DT_INT32")
-    .WITH_PRECISION().SetShapeFn(SecondInputAsShape);
+    .WITH_PRECISION().SetShapeFn(Forward<SecondInputAsShape>);
 
 CPUOPT_OP("CpuoptQuantizedMatMul")
     .Input("a: Tin").Input("b: int8").WITH_QUANTIZED_EPILOGUE()
     .Attr("transpose_b: bool = false")
-    .SetShapeFn(MatMulShape);
+    .SetShapeFn(Forward<MatMulShape>);
 
 CPUOPT_OP("CpuoptQuantizedConv")
     .Input("image: Tin").Input("filter: int8").WITH_QUANTIZED_EPILOGUE()
     .WITH_WINDOW().Attr("depthwise: bool = false")
-    .SetShapeFn(ConvShape);
+    .SetShapeFn(Forward<ConvShape>);
 
 CPUOPT_OP("CpuoptChain")
     .Input("inputs: Tin").Output("outputs: Tout")
     .Attr("Tin: list(" FLOATS ")").Attr("Tout: list(" FLOATS ")").Attr("shapes: list(shape)")
     .Attr("steps: list(string)")
-    .SetShapeFn(GivenShapes);
+    .SetShapeFn(Forward<GivenShapes>);
 
 CPUOPT_OP("CpuoptRegion")
     .Input("inputs: Tin").Output("outputs: Tout")
     .Attr("Tin: list(" ALL_TYPES ")").Attr("Tout: list(" ALL_TYPES ")").Attr("shapes: list(shape)")
     .Attr("steps: list(string)").Attr("results: list(int)").Attr("shape_inputs: list(int) = []")
-    .SetShapeFn(GivenShapes);
+    .SetShapeFn(Forward<GivenShapes>);
 
 CPUOPT_OP("CpuoptRandomUniform")
     .Input("shape: Tshape").Output("output: float")
@@ -128,39 +129,39 @@ CPUOPT_OP("CpuoptStatelessUniform")
 CPUOPT_OP("CpuoptGather")
     .Input("table: float").Input("indices: Tindices").Output("output: float")
     .Attr("Tindices: {int32, int64}")
-    .SetShapeFn(GatherShape);
+    .SetShapeFn(Forward<GatherShape>);
 
 CPUOPT_OP("CpuoptAssemble")
     .WITH_IMAGE("float").Output("output: float")
-    .SetShapeFn(AssembleShape);
+    .SetShapeFn(Forward<AssembleShape>);
 
 CPUOPT_OP("CpuoptPool")
     .Input("image: T").WITH_OUTPUT()
     .Attr("reduction: {'Max', 'Mean'}").Attr("ksize: list(int)").WITH_WINDOW()
     .Attr("pads_with_zeros: bool = false")
-    .SetShapeFn(PoolShape);
+    .SetShapeFn(Forward<PoolShape>);
 
 CPUOPT_OP("CpuoptPoolGrad")
     .Input("gradient: float").Input("image_shape: Tshape").Input("image: images * float")
     .Output("output: float")
     .Attr("reduction: {'Max', 'Mean'}").Attr("ksize: list(int)").WITH_WINDOW()
     .Attr("after_relu: bool = false").Attr("images: int >= 0").Attr("Tshape: {int32, int64} = DT_INT32")
-    .SetShapeFn(SecondInputAsShape);
+    .SetShapeFn(Forward<SecondInputAsShape>);
 
 CPUOPT_OP("CpuoptEpilogue")
     .Input("x: T").WITH_EPILOGUE()
-    .SetShapeFn(FirstInputShape);
+    .SetShapeFn(Forward<FirstInputShape>);
 
 CPUOPT_OP("CpuoptLayerNorm")
     .Input("x: summands * T").WITH_EPILOGUE()
     .Attr("summands: int >= 1").Attr("axes: int = 1").Attr("variance_epsilon: float")
     .Attr("center: bool = true")
-    .SetShapeFn(FirstInputShape);
+    .SetShapeFn(Forward<FirstInputShape>);
 
 CPUOPT_OP("CpuoptGroupNorm")
     .Input("x: T").WITH_EPILOGUE()
     .Attr("groups: int").Attr("variance_epsilon: float")
-    .SetShapeFn(FirstInputShape);
+    .SetShapeFn(Forward<FirstInputShape>);
 
 CPUOPT_OP("CpuoptSoftmax")
     .Input("logits: float").Output("output: float")
@@ -169,23 +170,23 @@ CPUOPT_OP("CpuoptSoftmax")
 CPUOPT_OP("CpuoptCrossEntropy")
     .Input("logits: float").Input("labels: Tlabels").Output("loss: float").Output("gradient: float")
     .Attr("Tlabels: {float, int32, int64}")
-    .SetShapeFn(CrossEntropyShape);
+    .SetShapeFn(Forward<CrossEntropyShape>);
 
 CPUOPT_OP("CpuoptReduce")
     .Input("x: float").Output("output: float")
     .Attr("reduction: {'Sum', 'Mean', 'Max', 'Min'}").Attr("axes: list(int)").Attr("keep_dims: bool = false")
-    .SetShapeFn(ReduceShape);
+    .SetShapeFn(Forward<ReduceShape>);
 
 CPUOPT_OP("CpuoptTranspose")
     .Input("x: float").Output("output: float")
     .Attr("perm: list(int)")
-    .SetShapeFn(TransposeShape);
+    .SetShapeFn(Forward<TransposeShape>);
 
 CPUOPT_OP("CpuoptElementwise")
     .Input("inputs: Tin").Output("outputs: Tout")
     .Attr("Tin: list(" ALL_TYPES ")").Attr("Tout: list(" ALL_TYPES ")")
     .Attr("program: list(string)").Attr("results: list(int)").Attr("reductions: list(string) = []")
-    .SetShapeFn(ElementwiseShape);
+    .SetShapeFn(Forward<ElementwiseShape>);
 
 CPUOPT_OP("CpuoptUpdate")
     .Input("variables: count * resource").Input("inputs: Tin")
@@ -195,7 +196,11 @@ CPUOPT_OP("CpuoptUpdate")
 
 REGISTER_OP("CpuoptReadWeight")
     .Input("resource: resource").Output("value: float")
-    .SetShapeFn(VariableShape);
+    .SetShapeFn(Forward<VariableShape>);
+// The same for 8-bit weights. It is never stored.
+REGISTER_OP("_CpuoptReadBytes")
+    .Input("resource: resource").Output("value: dtype").Attr("dtype: {int8, qint8}")
+    .SetShapeFn(Forward<VariableShape>);
 // clang-format on
 
 }  // namespace cpuopt

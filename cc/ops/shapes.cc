@@ -166,6 +166,12 @@ ShapeHandle Reduced(InferenceContext* c, ShapeHandle shape, const Ints& axes, bo
 
 }  // namespace
 
+void ForgetRequirements(InferenceContext* c) {
+  auto clear = [](const auto& merges) { const_cast<std::decay_t<decltype(merges)>&>(merges).clear(); };
+  clear(c->MergedShapes());
+  clear(c->MergedDims());
+}
+
 absl::Status FirstInputShape(InferenceContext* c) { return Finish(c, c->input(0)); }
 
 absl::Status EinsumShape(InferenceContext* c) {
@@ -299,6 +305,12 @@ absl::Status ElementwiseShape(InferenceContext* c) {
 }
 
 absl::Status ReduceShape(InferenceContext* c) {
+  const int64_t rank = c->Rank(c->input(0));
+  std::set<int64_t> seen;
+  for (int64_t axis : c->RankKnown(c->input(0)) ? Attr<Ints>(c, "axes") : Ints()) {
+    if (axis < -rank || axis >= rank || !seen.insert((axis + rank) % rank).second)
+      return absl::InvalidArgumentError(absl::StrCat("Axis ", axis, " is out of range, or is listed twice"));
+  }
   c->set_output(0, Reduced(c, c->input(0), Attr<Ints>(c, "axes"), Attr<bool>(c, "keep_dims")));
   return absl::OkStatus();
 }

@@ -11,4 +11,15 @@ ShapeFunction AssembleShape, AttentionShape, ConvShape, ConvTransposeShape, Cros
     ElementwiseShape, FirstInputShape, MatMulShape, PoolShape, GatherShape, GivenShapes, SecondInputAsShape,
     ProjectionsShape, ReduceShape, TransposeShape, VariableShape;
 
+// Grappler applies what a shape function requires of a size to every tensor that shares it, also where the
+// node is in a branch that is not taken. This keeps it from doing so.
+void ForgetRequirements(tensorflow::shape_inference::InferenceContext* c);
+
+template <ShapeFunction* kFunction>
+absl::Status Forward(tensorflow::shape_inference::InferenceContext* c) {
+  const absl::Status status = kFunction(c);
+  ForgetRequirements(c);
+  return status;
+}
+
 }  // namespace cpuopt

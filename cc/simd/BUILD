@@ -76,3 +76,13 @@ cc_test(
         "//cc/base:expect",
     ],
 )
+
+cc_test(
+    name = "trial_test",
+    size = "small",
+    srcs = ["trial_test.cc"],
+    deps = [
+        ":simd",
+        "//cc/base:expect",
+    ],
+)

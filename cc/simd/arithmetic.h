@@ -35,7 +35,8 @@ struct Quantization {
 // scale. The depth of a Gemm of them counts words.
 struct Arithmetic {
   const char* name;
-  int elements;  // to a word
+  const char* extension;  // the instructions that it needs beyond the vectors, if any
+  int elements;           // to a word
   int terms;
   double speed;  // over plain multiply-adds, on this CPU
   // For each vector of floats that is recoded, and once more for each row.

@@ -3,6 +3,7 @@
 #include "cc/simd/arithmetic.h"
 
 #include "cc/simd/target.h"
+#include "cc/simd/trial.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cc/simd/bfloat16.cc"
@@ -82,8 +83,9 @@ void MultiplyInAmx(const Gemm& g) {
 #endif
 
 template <void kMultiply(const Gemm&)>
-const Arithmetic* With(double speed) {
+const Arithmetic* With(double speed, const char* extension = "") {
   static const Arithmetic bfloat16{.name = "bf16",
+                                   .extension = extension,
                                    .elements = 2,
                                    .terms = 0,
                                    .speed = speed,
@@ -98,12 +100,13 @@ const Arithmetic* With(double speed) {
 }  // namespace
 
 const Arithmetic* Bfloat16() {
+  const Arithmetic* plain = With<MultiplyWith<Unscaled<Product>>>(kSpeed);
 #if HWY_ARCH_ARM_A64
-  if (HasArmDots()) return With<MultiplyWith<Unscaled<ArmBfloat16Dot>>>(1.9);
+  if (HasArmDots()) return IfItAgrees(With<MultiplyWith<Unscaled<ArmBfloat16Dot>>>(1.9, "BF16"), plain);
 #elif HWY_TARGET == HWY_AVX3_SPR
-  if (HasAmx()) return With<MultiplyInAmx>(5);
+  if (HasAmx()) return IfItAgrees(With<MultiplyInAmx>(5, "AMX"), plain);
 #endif
-  return With<MultiplyWith<Unscaled<Product>>>(kSpeed);
+  return plain;
 }
 
 }  // namespace cpuopt::simd::HWY_NAMESPACE
@@ -114,7 +117,10 @@ namespace cpuopt::simd {
 
 HWY_EXPORT(Bfloat16);
 
-const Arithmetic& Bfloat16() { return *HWY_DYNAMIC_DISPATCH(Bfloat16)(); }
+const Arithmetic& Bfloat16() {
+  static const Arithmetic& chosen = *HWY_DYNAMIC_DISPATCH(Bfloat16)();
+  return chosen;
+}
 
 }  // namespace cpuopt::simd
 #endif

@@ -105,11 +105,15 @@ inline float Rsqrt(float a) { return 1 / std::sqrt(a); }
 inline float Reciprocal(float a) { return 1 / a; }
 inline float DivNoNan(float a, float b) { return b == 0 ? 0 : a / b; }
 inline float EluGrad(float gradient, float y) { return y < 0 ? (y + 1) * gradient : gradient; }
-inline float SigmoidGrad(float y, float gradient) { return gradient * y * (1 - y); }
+inline float SigmoidGrad(float y, float gradient) { return gradient * (y * (1 - y)); }
 inline float TanhGrad(float y, float gradient) { return gradient * (1 - y * y); }
-inline float SqrtGrad(float y, float gradient) { return 0.5f * gradient / y; }
-inline float RsqrtGrad(float y, float gradient) { return -0.5f * (gradient * y) * (y * y); }
-inline float ReciprocalGrad(float y, float gradient) { return -gradient * y * y; }
+// These three have a pole, and give no gradient where none comes in.
+inline float SqrtGrad(float y, float gradient) { return gradient == 0 ? 0 : 0.5f * gradient / y; }
+inline float RsqrtGrad(float y, float gradient) {
+  const float product = gradient == 0 ? 0 : y * gradient;
+  return product == 0 ? 0 : -0.5f * (y * y) * product;
+}
+inline float ReciprocalGrad(float y, float gradient) { return gradient == 0 ? 0 : -(y * y) * gradient; }
 inline Bool LogicalAnd(Bool a, Bool b) { return a & b; }
 inline Bool LogicalOr(Bool a, Bool b) { return a | b; }
 inline Bool LogicalNot(Bool a) { return a ^ 1; }

@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "cc/simd/target.h"
+#include "cc/simd/trial.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cc/simd/int8.cc"
@@ -233,8 +234,9 @@ void RecodeColumns(Source source, int64_t from_step, int64_t depth, int64_t colu
 
 template <class Product, void kMultiply(const Gemm&) = MultiplyWith<Kernel<Product>>,
           int kPerWord = Product::kPerWord>
-const Arithmetic* With(double speed = kPerWord == 4 ? 3.7 : 1.4) {
+const Arithmetic* With(const char* extension = "", double speed = kPerWord == 4 ? 3.7 : 1.4) {
   static const Arithmetic int8{.name = "int8",
+                               .extension = extension,
                                .elements = kPerWord,
                                .terms = kTerms,
                                .speed = speed,
@@ -256,9 +258,9 @@ const Arithmetic* Int8() {
 #if HWY_TARGET & (HWY_AVX2 | HWY_AVX3)
   if (HasVnni()) return With<VnniProduct>();
 #elif HWY_TARGET == HWY_AVX3_SPR
-  if (HasAmx()) return With<Product, MultiplyInAmx>(9);
+  if (HasAmx()) return IfItAgrees(With<Product, MultiplyInAmx>("AMX", 9), With<Product>());
 #elif HWY_ARCH_ARM_A64
-  if (HasArmDots()) return With<ArmByteDot>();
+  if (HasArmDots()) return IfItAgrees(With<ArmByteDot>("I8MM"), With<Product>());
 #endif
   return With<Product>();
 }

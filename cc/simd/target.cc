@@ -7,6 +7,7 @@
 #include <string>
 
 #include "cc/base/settings.h"
+#include "cc/simd/arithmetic.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cc/simd/target.cc"
@@ -30,11 +31,14 @@ HWY_EXPORT(TargetName);
 HWY_EXPORT(FloatLanes);
 
 const char* TargetName() {
-  static const auto& name =
-      *new std::string(HWY_DYNAMIC_DISPATCH(TargetName)() + std::string(HasArmDots() ? "+BF16+I8MM"
-                                                                        : HasAmx()   ? "+AMX"
-                                                                        : HasVnni()  ? "+VNNI"
-                                                                                     : ""));
+  static const auto& name = *new std::string([] {
+    std::string text = HWY_DYNAMIC_DISPATCH(TargetName)();
+    for (const std::string extension :
+         {Bfloat16().extension, HasVnni() && !HasAmx() ? "VNNI" : Int8().extension}) {
+      if (!extension.empty() && text.find("+" + extension) == text.npos) text += "+" + extension;
+    }
+    return text;
+  }());
   return name.c_str();
 }
 

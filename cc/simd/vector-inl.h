@@ -1,4 +1,5 @@
-// Float vectors and the arithmetic that the kernels share. Every function here passes a NaN on.
+// Float vectors and the arithmetic that the kernels share. Every function here passes a NaN on, unless it is
+// a `bound`.
 #if defined(CPUOPT_SIMD_VECTOR_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef CPUOPT_SIMD_VECTOR_INL_H_
 #undef CPUOPT_SIMD_VECTOR_INL_H_

@@ -196,8 +196,9 @@ template <class In, class Out>
 void MaxPool(const WindowRow& row, const In*, Out* out) {
   ForEachWindow(row, [out](Taps taps, int64_t count, int64_t at, int64_t c, int64_t lanes) HWY_ATTR {
     auto tap = [=](int64_t t) HWY_ATTR { return Load(reinterpret_cast<const In*>(taps[t]) + c, lanes); };
-    Vec largest = count ? tap(0) : Splat(std::numeric_limits<float>::lowest());
-    for (int64_t t = 1; t < count; ++t) largest = Larger(largest, tap(t));
+    // As in TensorFlow, a NaN is passed over, and the result is never below the lowest float.
+    Vec largest = Splat(std::numeric_limits<float>::lowest());
+    for (int64_t t = 0; t < count; ++t) largest = AtLeast(largest, tap(t));
     Store(largest, out + at, lanes);
   });
 }
@@ -230,12 +231,14 @@ void AveragePoolGradient(const WindowRow& row, const float* gradient) {
   });
 }
 
-void MaxPoolGradient(const WindowRow& row, int64_t to_input, bool after_relu, const float* gradient) {
+void MaxPoolGradient(const WindowRow& row, int64_t to_input, bool after_relu, bool skips_nan,
+                     const float* gradient) {
   ForEachWindow(
       row, [=, ahead = row.ahead](Taps taps, int64_t count, int64_t at, int64_t c, int64_t lanes) HWY_ATTR {
         const Ints ints;
         if (count == 0) return;
         Vec largest = Load(taps[0] + to_input + c, lanes);
+        if (skips_nan) largest = AtLeast(Splat(-std::numeric_limits<float>::infinity()), largest);
         __builtin_prefetch(taps[0] + to_input + ahead + c, 0, 2);
         auto winner = hn::Zero(ints);
         for (int32_t t = 1; t < count; ++t) {
@@ -284,8 +287,9 @@ void Pool(const WindowRow& row, bool maximum, DataType type, Target out) {
 void AveragePoolGradient(const WindowRow& row, const float* gradient) {
   HWY_DYNAMIC_DISPATCH(AveragePoolGradient)(row, gradient);
 }
-void MaxPoolGradient(const WindowRow& row, int64_t to_input, bool after_relu, const float* gradient) {
-  HWY_DYNAMIC_DISPATCH(MaxPoolGradient)(row, to_input, after_relu, gradient);
+void MaxPoolGradient(const WindowRow& row, int64_t to_input, bool after_relu, bool skips_nan,
+                     const float* gradient) {
+  HWY_DYNAMIC_DISPATCH(MaxPoolGradient)(row, to_input, after_relu, skips_nan, gradient);
 }
 
 }  // namespace cpuopt::simd

@@ -34,7 +34,9 @@ void Pool(const WindowRow& row, bool maximum, DataType type, Target out);
 // These add to the input's gradient, whose pixels `row` names.
 void AveragePoolGradient(const WindowRow& row, const float* gradient);
 // The first largest input of a window takes its gradient. An input lies `to_input` floats from its gradient.
-// With `after_relu`, that of a ReLU which made the input is applied too.
-void MaxPoolGradient(const WindowRow& row, int64_t to_input, bool after_relu, const float* gradient);
+// With `after_relu`, that of a ReLU which made the input is applied too. Without `skips_nan`, a NaN that
+// comes first counts as the largest.
+void MaxPoolGradient(const WindowRow& row, int64_t to_input, bool after_relu, bool skips_nan,
+                     const float* gradient);
 
 }  // namespace cpuopt::simd

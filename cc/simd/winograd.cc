@@ -1,6 +1,10 @@
 #include "cc/simd/winograd.h"
 
+#include <algorithm>
+#include <limits>
 #include <type_traits>
+
+#include "cc/base/dims.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cc/simd/winograd.cc"
@@ -177,26 +181,99 @@ HWY_INLINE void PixelsToPoints(WinogradTile tile, int planes, const void* const*
   });
 }
 
-template <template <int, int> class Transform>
-HWY_INLINE bool FromPoints(WinogradTile tile, int planes, float* points, int64_t step, int64_t count,
-                           float* out, int64_t out_step) {
-  TransformDepth<Transform>(tile.depth, tile.plane.points() * tile.plane.points(), points, step, count);
-  bool finite = true;
-  WithTransform<Transform>(tile.plane, [=, &finite](auto transform) HWY_ATTR {
+// A pixel that is far larger than the others shows in these points of a plane, unless it is in a corner and
+// so reaches only one output.
+constexpr bool ShowsScale(int point, int side) {
+  auto is_end = [=](int i) { return i == 0 || i == side - 1; };
+  auto is_twin = [=](int i) { return side == 6 && i % 2 == 0 && i > 0; };
+  const int row = point / side, column = point % side;
+  return !(is_end(row) && is_end(column)) && !is_twin(row) && !is_twin(column);
+}
+
+template <int kSide>
+HWY_INLINE Vec ScaleOfPlane(const float* points, int64_t step) {
+  Vec scale = Splat(0);
+  HWY_UNROLL(36)
+  for (int i = 0; i < kSide * kSide; ++i) {
+    if (ShowsScale(i, kSide)) scale = hn::Max(scale, hn::Abs(Load(points + i * step)));
+  }
+  return scale;
+}
+
+HWY_INLINE bool IsSwamped(Vec size, Vec scale) {
+  const Floats d;
+  constexpr float kNoise = 0x1p-18f;
+  const size_t small = hn::CountTrue(d, hn::Lt(size, hn::Mul(scale, Splat(1 / kWinogradRange))));
+  return 2 * small > hn::CountTrue(d, hn::Gt(scale, Splat(0))) ||
+         !hn::AllFalse(d, hn::Lt(size, hn::Mul(scale, Splat(kNoise))));
+}
+
+HWY_NOINLINE void MarkSwamped(const float* out, int64_t step, Range outputs, Vec scale, int vector,
+                              WinogradVerdict& verdict) {
+  for (int64_t i = outputs.begin; i < outputs.end; ++i) {
+    if (!IsSwamped(hn::Abs(Load(out + i * step)), scale)) continue;
+    if (!verdict.swamped_vectors) std::fill_n(verdict.swamped, kMostWinogradOutputs, 0);
+    verdict.swamped[i] |= 1 << vector;
+    verdict.swamped_vectors |= 1 << vector;
+  }
+}
+
+template <template <int, int> class Transform, bool kGivesScales>
+HWY_INLINE void FromPoints(WinogradTile tile, int planes, float* points, int64_t step, int64_t count,
+                           float* out, int64_t out_step, WinogradVerdict& verdict) {
+  verdict.finite = true;
+  verdict.swamped_vectors = 0;
+  WithTransform<Transform>(tile.plane, [=, &verdict](auto transform) HWY_ATTR {
     using T = decltype(transform);
+    constexpr int kPoints = T::kIn * T::kIn, kOutputs = T::kOut * T::kOut;
+    // The planes that all outputs are made from.
+    HWY_ALIGN float across_planes[kMostWinogradVectors * hn::MaxLanes(Floats())];
+    for (int64_t c = 0; planes > 1 && c < count; c += Lanes()) {
+      const float *first = points + kPoints * step + c,
+                  *second = points + tile.depth.points() / 2 * kPoints * step + c;
+      Store(hn::Max(ScaleOfPlane<T::kIn>(first, step), ScaleOfPlane<T::kIn>(second, step)),
+            across_planes + c);
+    }
+    TransformDepth<Transform>(tile.depth, kPoints, points, step, count);
     for (int plane = 0; plane < planes; ++plane) {
-      for (int64_t c = 0; c < count; c += Lanes()) {
-        const float* from = points + plane * T::kIn * T::kIn * step + c;
-        float* to = out + plane * T::kOut * T::kOut * out_step + c;
-        Vec total = Splat(0);
+      for (int64_t c = 0, vector = 0; c < count; c += Lanes(), ++vector) {
+        const float* from = points + plane * kPoints * step + c;
+        float* to = out + plane * kOutputs * out_step + c;
+        Vec total = Splat(0), least = Splat(std::numeric_limits<float>::infinity());
+        Vec scale = planes > 1 ? Load(across_planes + c) : Splat(0);
         TransformPlane(
-            transform, [=](int i) HWY_ATTR { return Load(from + i * step); },
-            [=, &total](int i, Vec v) HWY_ATTR { total = hn::Add(total, v), Store(v, to + i * out_step); });
-        finite &= hn::AllFalse(Floats(), hn::AndNot(hn::IsFinite(total), hn::FirstN(Floats(), count - c)));
+            transform,
+            [=, &scale](int i) HWY_ATTR {
+              const Vec v = Load(from + i * step);
+              if (ShowsScale(i, T::kIn)) scale = hn::Max(scale, hn::Abs(v));
+              return v;
+            },
+            [=, &total, &least](int i, Vec v) HWY_ATTR {
+              total = hn::Add(total, v);
+              least = hn::Min(least, hn::Abs(v));
+              Store(v, to + i * out_step);
+            });
+        const auto exists = hn::FirstN(Floats(), count - c);
+        verdict.finite &= hn::AllFalse(Floats(), hn::AndNot(hn::IsFinite(total), exists));
+        scale = hn::IfThenElseZero(exists, scale);
+        if (kGivesScales)
+          verdict.scales[vector] =
+              std::max(plane ? verdict.scales[vector] : 0, hn::ReduceMax(Floats(), scale));
+        if (HWY_UNLIKELY(IsSwamped(least, scale)))
+          MarkSwamped(out + c, out_step, {plane * kOutputs, (plane + 1) * kOutputs}, scale, vector, verdict);
       }
     }
   });
-  return finite;
+}
+
+bool AreRoundNumbers(Source values, int64_t count) {
+  return WithPointer(values, [=](auto* x) HWY_ATTR {
+    for (int64_t i = 0; i < count; i += Lanes()) {
+      const Vec steps = hn::Mul(Load(x + i, count - i), Splat(256));
+      if (!hn::AllTrue(Floats(), hn::Eq(steps, hn::Round(steps)))) return false;
+    }
+    return true;
+  });
 }
 
 void WinogradInput(WinogradTile tile, const void* const* pixels, DataType type, int64_t count, float* points,
@@ -210,9 +287,10 @@ void WinogradFilter(WinogradTile tile, const float* taps, int64_t tap_step, int6
   ToPoints<FilterTransform>(tile, tile.depth.taps, in, count, points, step);
 }
 
-bool WinogradOutput(WinogradTile tile, float* points, int64_t step, int64_t count, float* outputs,
-                    int64_t output_step) {
-  return FromPoints<OutputTransform>(tile, tile.depth.outputs, points, step, count, outputs, output_step);
+void WinogradOutput(WinogradTile tile, float* points, int64_t step, int64_t count, float* outputs,
+                    int64_t output_step, WinogradVerdict& verdict) {
+  FromPoints<OutputTransform, false>(tile, tile.depth.outputs, points, step, count, outputs, output_step,
+                                     verdict);
 }
 
 void WinogradOutputGradient(WinogradTile tile, const void* const* pixels, DataType type, int64_t count,
@@ -220,9 +298,10 @@ void WinogradOutputGradient(WinogradTile tile, const void* const* pixels, DataTy
   PixelsToPoints<OutputGradientTransform>(tile, tile.depth.outputs, pixels, type, count, points, step);
 }
 
-bool WinogradFilterGradient(WinogradTile tile, float* points, int64_t step, int64_t count, float* taps,
-                            int64_t tap_step) {
-  return FromPoints<FilterGradientTransform>(tile, tile.depth.taps, points, step, count, taps, tap_step);
+void WinogradFilterGradient(WinogradTile tile, float* points, int64_t step, int64_t count, float* taps,
+                            int64_t tap_step, WinogradVerdict& verdict) {
+  FromPoints<FilterGradientTransform, true>(tile, tile.depth.taps, points, step, count, taps, tap_step,
+                                            verdict);
 }
 
 }  // namespace cpuopt::simd::HWY_NAMESPACE
@@ -236,15 +315,20 @@ HWY_EXPORT(WinogradFilter);
 HWY_EXPORT(WinogradOutput);
 HWY_EXPORT(WinogradOutputGradient);
 HWY_EXPORT(WinogradFilterGradient);
+HWY_EXPORT(AreRoundNumbers);
+
+bool AreRoundNumbers(Source values, int64_t count) {
+  return HWY_DYNAMIC_DISPATCH(AreRoundNumbers)(values, count);
+}
 
 void WinogradOutputGradient(WinogradTile tile, const void* const* pixels, DataType type, int64_t count,
                             float* points, int64_t step) {
   HWY_DYNAMIC_DISPATCH(WinogradOutputGradient)(tile, pixels, type, count, points, step);
 }
 
-bool WinogradFilterGradient(WinogradTile tile, float* points, int64_t step, int64_t count, float* taps,
-                            int64_t tap_step) {
-  return HWY_DYNAMIC_DISPATCH(WinogradFilterGradient)(tile, points, step, count, taps, tap_step);
+void WinogradFilterGradient(WinogradTile tile, float* points, int64_t step, int64_t count, float* taps,
+                            int64_t tap_step, WinogradVerdict& verdict) {
+  HWY_DYNAMIC_DISPATCH(WinogradFilterGradient)(tile, points, step, count, taps, tap_step, verdict);
 }
 
 void WinogradInput(WinogradTile tile, const void* const* pixels, DataType type, int64_t count, float* points,
@@ -257,9 +341,9 @@ void WinogradFilter(WinogradTile tile, const float* taps, int64_t tap_step, int6
   HWY_DYNAMIC_DISPATCH(WinogradFilter)(tile, taps, tap_step, count, points, step);
 }
 
-bool WinogradOutput(WinogradTile tile, float* points, int64_t step, int64_t count, float* outputs,
-                    int64_t output_step) {
-  return HWY_DYNAMIC_DISPATCH(WinogradOutput)(tile, points, step, count, outputs, output_step);
+void WinogradOutput(WinogradTile tile, float* points, int64_t step, int64_t count, float* outputs,
+                    int64_t output_step, WinogradVerdict& verdict) {
+  HWY_DYNAMIC_DISPATCH(WinogradOutput)(tile, points, step, count, outputs, output_step, verdict);
 }
 
 }  // namespace cpuopt::simd

@@ -9,6 +9,7 @@ from tensorflow.core.framework import attr_value_pb2, op_def_pb2
 from tensorflow.python.framework import op_def_registry
 
 _List = attr_value_pb2.AttrValue.ListValue
+KEPT = "_grappler_do_not_remove"
 _FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b", "type": "type"}
 
 
@@ -50,6 +51,7 @@ def encode(op: str, values: dict[str, Any]) -> dict[str, attr_value_pb2.AttrValu
     definition = op_definition(op)
     assert definition is not None, f"{op} is not registered"
     kinds = {attribute.name: attribute.type for attribute in definition.attr}
+    kinds[KEPT] = "bool"
     return {name: _encode(kinds[name], value) for name, value in values.items()}
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_cpuopt.graph.ir import BFLOAT16, BOOL, FLOAT, INT32, INT64, Node
+from tf_cpuopt.graph.ir import BFLOAT16, BOOL, FLOAT, INT32, INT64, Value
 from tf_cpuopt.graph.sizes import Unknown, product, static
 
 _MOST_ELEMENTS = 32
@@ -75,7 +75,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Mul": _plain(operator.mul),
     "Neg": _plain(operator.neg),
     "RealDiv": _plain(operator.truediv),
-    "FloorDiv": _plain(operator.floordiv),
+    "FloorDiv": _plain(lambda x, y: x // y if x.dtype == object else np.floor(x / y)),
     "FloorMod": _plain(operator.mod),
     "Sqrt": _plain(np.sqrt),
     "Rsqrt": _plain(lambda x: 1 / np.sqrt(x)),
@@ -94,17 +94,18 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _evaluate(node: Node) -> Any:
+def _evaluate(value: Value) -> Any:
+    node = value.node
     match node.op:
         case "Const":
             shape = static(node.output.shape)
             if shape is None or math.prod(shape) > _MOST_ELEMENTS:
                 return None
             return node.attrs["value"] if node.source is None else tf.make_ndarray(node.attrs["value"])
-        case "Shape" | "Size" | "Rank" if (sizes := node.inputs[0].shape) is not None:
-            return {"Shape": sizes, "Size": product(sizes), "Rank": len(sizes)}[node.op]
-        case op if op in _FUNCTIONS and all(value.content is not None for value in node.inputs):
-            return _FUNCTIONS[op](node.attrs, *(value.content for value in node.inputs))
+        case "Shape" | "ShapeN" | "Size" | "Rank" if (sizes := node.inputs[value.index].shape) is not None:
+            return {"Size": product(sizes), "Rank": len(sizes)}.get(node.op, sizes)
+        case op if op in _FUNCTIONS and all(operand.content is not None for operand in node.inputs):
+            return _FUNCTIONS[op](node.attrs, *(operand.content for operand in node.inputs))
     return None
 
 
@@ -114,13 +115,13 @@ def _integer(item: Any, dtype: int) -> int | Unknown:
     return item if isinstance(item, Unknown) else int(item)
 
 
-def content_of(node: Node) -> np.ndarray | None:
-    """The content of a node's only output, or None if it is not known."""
-    if len(node.outputs) != 1 or (dtype := node.output.dtype) not in (INT32, INT64, *_NUMPY):
+def content_of(value: Value) -> np.ndarray | None:
+    """None if it is not known."""
+    if (dtype := value.dtype) not in (INT32, INT64, *_NUMPY):
         return None
     try:
         with np.errstate(all="ignore"):
-            if (result := _evaluate(node)) is None or np.size(result) > _MOST_ELEMENTS:
+            if (result := _evaluate(value)) is None or np.size(result) > _MOST_ELEMENTS:
                 return None
             if dtype in _NUMPY:
                 unknown = any(isinstance(item, Unknown) for item in np.ravel(result))

@@ -2,6 +2,7 @@
 
 from tensorflow.core.framework import graph_pb2
 
+from tf_cpuopt import native
 from tf_cpuopt.graph import attributes
 from tf_cpuopt.graph.contents import content_of
 from tf_cpuopt.graph.ir import BFLOAT16, CONTROL_FLOW, Graph, Node, Value
@@ -12,7 +13,7 @@ def read(snapshot: graph_pb2.GraphDef) -> Graph:
     graph, shapes = Graph(), ShapeReader()
     nodes = {source.name: Node(source.name, source.op, source.device, source) for source in snapshot.node}
     for node, source in zip(nodes.values(), snapshot.node, strict=True):
-        node.foreign = "_foreign" in source.attr
+        node.foreign = source.attr["_foreign"].s.decode() if "_foreign" in source.attr else ""
         node.outputs = [
             Value(node, i, dtype, None) for i, dtype in enumerate(source.attr["_types"].list.type)
         ]
@@ -24,11 +25,12 @@ def read(snapshot: graph_pb2.GraphDef) -> Graph:
                 name, _, index = edge.rpartition(":")
                 node.inputs.append(nodes[name].outputs[int(index)])
         # Ours get bfloat16 tensors last of all, and no rule expects them.
-        node.foreign |= node.is_ours and any(v.dtype == BFLOAT16 for v in (*node.inputs, *node.outputs))
+        if node.is_ours and any(v.dtype == BFLOAT16 for v in (*node.inputs, *node.outputs)):
+            node.foreign = "it has been rewritten already"
         graph.add(node)
         shapes.read(node, source.attr["_shapes"].list.shape)
-        if node.outputs:
-            node.output.content = content_of(node)
+        for value in node.outputs:
+            value.content = content_of(value)
         graph.has_control_flow |= node.op in CONTROL_FLOW
     graph.original_names = set(nodes)
     # TensorFlow would prune these later. Until then they would only stand in the way of fusions.
@@ -37,9 +39,10 @@ def read(snapshot: graph_pb2.GraphDef) -> Graph:
 
 
 def edits(graph: Graph) -> graph_pb2.GraphDef:
-    """None at all unless one of our ops is among them: tidying alone is Grappler's job."""
+    """None at all unless one of our ops is in the graph: tidying alone is Grappler's job."""
     result = graph_pb2.GraphDef()
-    if not any(node.is_ours and node.source is None for node in graph.nodes):
+    changed = any(node.source is None for node in graph.nodes)
+    if not changed or not any(node.is_ours for node in graph.nodes):
         return result
     for name in sorted(graph.original_names - {node.name for node in graph.nodes}):
         result.node.add(name=name).attr["_removed"].b = True
@@ -47,6 +50,8 @@ def edits(graph: Graph) -> graph_pb2.GraphDef:
         inputs = [*map(repr, node.inputs), *(f"^{control.name}" for control in node.controls)]
         if node.source is None:
             attr = attributes.encode(node.op, node.attrs)
+            if "format_version" in attr:
+                attr["format_version"].i = native.configuration["format_version"]
             result.node.add(name=node.name, op=node.op, device=node.device, input=inputs, attr=attr)
         elif node.rewired:
             result.node.add(name=node.name, input=inputs)

@@ -2,8 +2,9 @@
 
 import functools
 import itertools
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, override
 
 import numpy as np
@@ -14,12 +15,20 @@ from tf_cpuopt.graph.sizes import Shape
 
 FLOAT, INT32, INT64, BOOL = types_pb2.DT_FLOAT, types_pb2.DT_INT32, types_pb2.DT_INT64, types_pb2.DT_BOOL
 BFLOAT16, HALF = types_pb2.DT_BFLOAT16, types_pb2.DT_HALF
+BYTES = types_pb2.DT_INT8, types_pb2.DT_QINT8  # of quantized weights
 FLOATS = FLOAT, BFLOAT16  # the types of our ops' activations
 
 _FLOW = ("Switch", "Merge", "Enter", "Exit", "NextIteration")
 CONTROL_FLOW = frozenset({*_FLOW, *(f"Ref{op}" for op in _FLOW), "_SwitchN", "LoopCond", "ControlTrigger"})
 # Their output is their first input under another shape.
 VIEWS = frozenset({"Reshape", "ExpandDims", "Squeeze", "Identity"})
+
+# Their input is known by name outside the graph.
+EXITS = frozenset({"_Retval", "_Send", "_HostSend"})
+# Any of these words in its name says that an op may wait for another part of the graph, or of another graph.
+_WAITING = re.compile(
+    "Collective|Dequeue|GetNext|MutexLock|Nccl|Peek|PyFunc|Recv|Take|Unstage|^(If|Case|While|StatefulPart)"
+)
 
 
 class Value:
@@ -44,6 +53,17 @@ class Value:
             return None
         return tuple(self.content.flat)
 
+    @property
+    def outlives_the_call(self) -> bool:
+        """Whether its buffer may be returned or kept."""
+        pending = [self]
+        while pending:
+            for user in pending.pop().users:
+                if not user.is_pure:
+                    return True
+                pending += user.outputs if user.op in VIEWS else []
+        return False
+
     def unviewed(self) -> Value:
         """The value that this one only reshapes."""
         value = self
@@ -64,7 +84,7 @@ class Node:
         self.outputs: list[Value] = []
         self.controls: dict[Node, None] = {}  # the nodes that must run before this one
         self.followers: dict[Node, None] = {}  # and the reverse
-        self.foreign = False  # on another device, compiled by XLA, or run for its own sake
+        self.foreign = ""  # why no rule may touch it, if none may
         self.rewired = False
         self.covers: list[Node] = []  # the user's nodes whose work this one has taken over
 
@@ -120,6 +140,11 @@ class Node:
 
 
 @functools.cache
+def _may_wait(op: str) -> bool:
+    return bool(_WAITING.search(op))
+
+
+@functools.cache
 def _is_pure(op: str) -> bool:
     definition = attributes.op_definition(op)
     if definition is None or definition.is_stateful or op in CONTROL_FLOW or op.startswith("Placeholder"):
@@ -132,11 +157,13 @@ class Graph:
         self.nodes: dict[Node, None] = {}
         self.original_names: set[str] = set()
         self.has_control_flow = False
+        self.is_stored = False  # whether the result goes into a SavedModel
         self.fired: Counter[str] = Counter()
         self.reasons: dict[Node, str] = {}  # why a rule that came close declined a node
         self.precision = "fp32"  # the value that ops which multiply get for their attribute of this name
         self.kept: Mapping[str, str] = {}  # but for those with these names, which get these values
         self.reduced: list[str] = []  # and the names of those that got it
+        self.on_replacement: Callable[[Value, Value], None] = lambda old, new: None  # for the verifier
         self._serial = itertools.count()
 
     def new_name(self, near: str) -> str:
@@ -187,11 +214,16 @@ class Graph:
                 pending += [value.node for value in node.inputs]
         return removed
 
-    def gates(self, order: Sequence[Node]) -> dict[Node, frozenset[object]]:
-        """The branches that must be taken for each node to run. Nodes with equal gates run together."""
+    def gates(self, order: Sequence[Node], waits: bool = False) -> dict[Node, frozenset[object]]:
+        """The branches that must be taken for each node to run. Nodes with equal gates run together.
+
+        With `waits`, so is a queue or the like before a node, since that may be waiting for the others.
+        """
         gates: dict[Node, frozenset[object]] = {}
         for node in order:
             parts = [gates.get(control, frozenset()) for control in node.controls]
+            if waits and _may_wait(node.op):
+                parts.append(frozenset({node}))
             for value in node.inputs:
                 taken = {(value.node.inputs[1], value.index)} if "Switch" in value.node.op else set()
                 parts.append(gates[value.node] | taken if value.node in gates else frozenset())

@@ -1,5 +1,6 @@
 """Sharpens TensorFlow's shape inference, which loses track of unknown sizes at most reshapes."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 
@@ -85,6 +86,16 @@ def _merge(node: Node) -> _Partial:
     return [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True)]
 
 
+_SHAPE_INPUTS = {
+    **dict.fromkeys(
+        "AvgPool3DGrad AvgPoolGrad Conv2DBackpropInput Conv3DBackpropInputV2 Fill RandomStandardNormal "
+        "DepthwiseConv2dNativeBackpropInput RandomUniform StatelessRandomNormalV2 StatelessRandomUniformV2 "
+        "StridedSliceGrad".split(),
+        0,
+    ),
+    **dict.fromkeys(("BroadcastTo", "CpuoptPoolGrad"), 1),
+    **dict.fromkeys(("ScatterNd", "Slice"), 2),
+}
 _RULES: dict[str, Callable[[Node], _Partial]] = {
     **dict.fromkeys(
         BROADCASTING | _ALSO_BROADCASTING, lambda node: broadcast([value.shape for value in node.inputs])
@@ -97,9 +108,8 @@ _RULES: dict[str, Callable[[Node], _Partial]] = {
     "Reshape": _reshape,
     "Tile": _tile,
     "Transpose": _transpose,
-    "Slice": lambda node: _requested(node, 2),
-    "Fill": lambda node: _requested(node, 0),
-    "BroadcastTo": lambda node: _requested(node, 1),
+    # Grappler is not trusted with the sizes in a shape input, where an unknown one may stand for -1.
+    **{op: functools.partial(_requested, index=index) for op, index in _SHAPE_INPUTS.items()},
     "BatchMatMulV2": _batch_matmul,
 }
 
@@ -109,7 +119,6 @@ class ShapeReader:
 
     def __init__(self) -> None:
         self._sizes: dict[int, Size] = {}
-        self._doubted: set[int] = set()
 
     def read(self, node: Node, inferred: Sequence[tensor_shape_pb2.TensorShapeProto]) -> None:
         better = _RULES[node.op](node) if node.op in _RULES else None
@@ -119,10 +128,6 @@ class ShapeReader:
             sizes = [-1] * len(better or ()) if shape.unknown_rank else [dim.size for dim in shape.dim]
             if shape.unknown_rank and better is None:
                 continue
-            # A shape function may use one new symbol for several unrelated sizes.
-            new = [size for size in sizes if size < -1 and size not in self._sizes and node.inputs]
-            self._doubted.update(size for size in new if new.count(size) > 1)
-            sizes = [-1 if size in self._doubted else size for size in sizes]
             hints = better if better is not None and len(better) == len(sizes) else [None] * len(sizes)
             value.shape = tuple(map(self._size, sizes, hints, strict=True))
 

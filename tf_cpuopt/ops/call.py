@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
 import tensorflow as tf
+from tensorflow.python.eager import context, execute
+from tensorflow.python.ops import resource_variable_ops
 
 from tf_cpuopt import native
 from tf_cpuopt.graph import attributes
@@ -45,9 +47,17 @@ def _is_narrow(value: Tensor) -> bool:
     return str(getattr(getattr(value, "dtype", None), "name", "")) in ("bfloat16", "float16")
 
 
-def _is_weight(value: Tensor) -> bool:
-    stored = isinstance(value, tf.Variable) and hasattr(value, "handle")
-    return bool(stored and value.dtype == tf.float32 and value.shape.rank > 1)
+def _leased(value: Tensor) -> Tensor:
+    """A variable's value, read so that packed copies may be cached from it. Anything else stays as it is."""
+    if not isinstance(value, resource_variable_ops.ResourceVariable):
+        return value
+    if value.dtype == tf.float32:
+        resource_variable_ops.variable_accessed(value)  # for a gradient tape
+        return native.raw_ops.CpuoptReadWeight(resource=value.handle)
+    if value.dtype in (tf.int8, tf.qint8):
+        attrs = "dtype", value.dtype.as_datatype_enum
+        return execute.execute(b"_CpuoptReadBytes", 1, [value.handle], attrs, context.context())[0]
+    return value
 
 
 def _call_widened(op: str, dtype: tf.DType | None, inputs: Sequence[Any], attrs: dict[str, Any]) -> Any:
@@ -69,11 +79,12 @@ def call(op: str, *inputs: Tensor | list[Tensor], **attrs: Any) -> Any:
     if any(map(_is_narrow, flat)):
         return _call_widened(op, flat[0].dtype if _is_narrow(flat[0]) else None, inputs, attrs)
     threads = _asking.get()
+    attrs["format_version"] = native.configuration["format_version"]
     # In a graph, the remapper knows better which variables are only read.
     if tf.executing_eagerly() or threads:
         attrs["constant_inputs"] = [index for index, item in enumerate(flat) if isinstance(item, tf.Variable)]
-    for weight in filter(_is_weight, flat) if tf.executing_eagerly() else ():
-        native.raw_ops.CpuoptReadWeight(resource=weight.handle)  # which lets it own its memory, to be cached
+    if tf.executing_eagerly():
+        inputs = tuple([*map(_leased, x)] if isinstance(x, list) else _leased(x) for x in inputs)
     function = getattr(native.raw_ops, op)
     definition = attributes.op_definition(op)
     assert definition is not None

@@ -123,6 +123,7 @@ def _standardize(x: Tensor, axes: Any, attrs: Attrs) -> Tensor:
     return x * tf.math.rsqrt(tf.reduce_mean(tf.square(x), axes, keepdims=True) + attrs["variance_epsilon"])
 
 
+tf.RegisterGradient("CpuoptReadWeight")(lambda op, gradient: gradient)
 _formula("CpuoptEinsum")(lambda attrs, a, b: _einsum(attrs["equation"], a, b))
 _formula("CpuoptEpilogue")(lambda attrs, x: x)
 _formula("CpuoptSoftmax")(lambda attrs, x: tf.nn.softmax(x))

@@ -8,11 +8,9 @@ import tensorflow as tf
 
 from tf_cpuopt.graph import attributes
 from tf_cpuopt.graph.contents import content_of
-from tf_cpuopt.graph.ir import CONTROL_FLOW, FLOAT, INT32, VIEWS, Graph, Node, Value
+from tf_cpuopt.graph.ir import CONTROL_FLOW, EXITS, FLOAT, INT32, VIEWS, Graph, Node, Value
 from tf_cpuopt.graph.sizes import Shape
 
-# Their input is known by name outside the graph.
-EXITS = {"_Retval", "_Send", "_HostSend"}
 # What a control edge means to control flow differs.
 _KEEP_THEIR_INPUT = CONTROL_FLOW | EXITS
 
@@ -38,8 +36,8 @@ class Builder:
         node.outputs = [Value(node, index, dtype, shape) for index, (dtype, shape) in enumerate(like)]
         if node.is_ours:
             node.take_types()
-        if node.outputs and op != "Const":
-            node.output.content = content_of(node)
+        for value in node.outputs if op != "Const" else ():
+            value.content = content_of(value)
         self.made.append(node)
         return node
 
@@ -56,7 +54,7 @@ class Builder:
         array = np.asarray(content, tf.as_dtype(dtype).as_numpy_dtype)
         value = self.op("Const", [], array.shape, dtype, value=array)
         value.node.attrs["dtype"] = dtype
-        value.content = content_of(value.node)
+        value.content = content_of(value)
         return value
 
     def reshape(self, x: Value, shape: tuple[int, ...]) -> Value:
@@ -88,6 +86,12 @@ class Builder:
         types = {"Tparams": vector.dtype, "Tindices": INT32, "Taxis": INT32}
         return self.op("GatherV2", inputs, (len(indices),), vector.dtype, **types)
 
+    def _passed_on(self, existing: Value, old: Value) -> Value:
+        """Where `old` was a copy that someone keeps, a later write to either must not reach the other."""
+        copies = old.dtype == FLOAT and old.node.op not in VIEWS and old.outlives_the_call
+        op = "Snapshot" if copies and not existing.unviewed().node.is_ours else "Identity"
+        return self.op(op, [existing], existing.shape, existing.dtype, T=existing.dtype)
+
     def commit(self, replacements: Mapping[Value, Value], bypassed: Iterable[Node] = ()) -> list[Node]:
         """Gives the users of each key its value instead. Returns the new nodes, producers first.
 
@@ -95,15 +99,14 @@ class Builder:
         """
         graph = self.graph
         replacements = {
-            old: new
-            if new.node in self.made
-            else self.op("Identity", [new], new.shape, new.dtype, T=new.dtype)
+            old: new if new.node in self.made else self._passed_on(new, old)
             for old, new in replacements.items()
         }
         replaced = [old.node for old in replacements]
         for node in self.made:
             graph.add(node)
         for old, new in replacements.items():
+            graph.on_replacement(old, new)
             new.shape = old.shape if old.shape is not None else new.shape
             new.content = new.content if old.content is None else old.content
             graph.redirect(old, new, old.users)

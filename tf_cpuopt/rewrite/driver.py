@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
+from tf_cpuopt.graph import verify
 from tf_cpuopt.graph.ir import Graph
 from tf_cpuopt.rewrite.rule import Rule
 
@@ -43,6 +44,7 @@ type Pass = Callable[[Graph], None]
 class Remapper:
     def __init__(self, phases: Sequence[Sweep | Pass], skipped: Collection[str] = ()) -> None:
         self._phases, self.skipped = phases, skipped
+        self.verifies = False
         sweeps = [rule.name for phase in phases if isinstance(phase, Sweep) for rule in phase.rules]
         self.rule_names = sorted({*sweeps, *(p.__name__ for p in phases if not isinstance(p, Sweep))})
         if unknown := set(skipped) - set(self.rule_names):
@@ -52,8 +54,12 @@ class Remapper:
             )
 
     def run(self, graph: Graph) -> None:
+        if self.verifies:
+            graph.on_replacement = verify.replacement
         for phase in self._phases:
             if isinstance(phase, Sweep):
                 phase.run(graph, self.skipped)
             elif phase.__name__ not in self.skipped:
                 phase(graph)
+            if self.verifies:
+                verify.graph(graph)

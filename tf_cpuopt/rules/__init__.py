@@ -20,6 +20,7 @@ from tf_cpuopt.rules import (
     narrow,
     norm,
     pool,
+    ports,
     precision,
     program,
     projections,
@@ -83,6 +84,7 @@ PHASES: list[Sweep | Pass] = [
     narrow.narrow,
     chain.chains,
     regions.regions,
+    ports.guard_ports,
 ]
 
 # A graph with none of these ops never reaches Python.

@@ -54,13 +54,21 @@ def _input_axes(node: Node, axis: int) -> list[int | None] | None:
     axes: list[int | None] = []
     if node.op == "CpuoptEinsum":
         equation = Equation.parse(node.attrs["equation"])
-        label = equation.output[axis] if "." not in str(equation) else None
+        # An epilogue may give the result more axes than the product has.
+        label = (
+            equation.output[axis] if "." not in str(equation) and len(equation.output) == len(shape) else None
+        )
         if label is None or (label in equation.left) == (label in equation.right):
             return None
         axes = [term.index(label) if label in term else None for term in equation[:2]]
+        sizes = [known(v.shape)[own] for v, own in zip(node.inputs, axes, strict=False) if own is not None]
+        if sizes != [shape[axis]]:  # or stretch it
+            return None
     elif node.op not in ("CpuoptLayerNorm", "CpuoptEpilogue") and not is_elementwise(node):
         return None
     if axis >= len(shape) - (epilogue.column_axes(node) if node.op in epilogue.FUSED else 1):
+        return None
+    if node.op == "CpuoptLayerNorm" and node.inputs[0].shape != shape:
         return None
     for value in node.inputs[len(axes) :]:
         own = axis - len(shape) + known(value.rank)
@@ -146,7 +154,7 @@ def _with_strides(graph: Graph, node: Node, strides: tuple[int, ...]) -> None:
         window |= {"padding": "EXPLICIT", "explicit_paddings": pads}
     ones = (1,) * len(strides)
     inputs = [
-        b.op("CpuoptPool", [v], shape, reduction="Max", ksize=ones, strides=strides, padding="VALID")
+        b.op("CpuoptPool", [v], shape, reduction="Mean", ksize=ones, strides=strides, padding="VALID")
         if index > node.attrs["parts"] and v in operands
         else v
         for index, v in enumerate(node.inputs)

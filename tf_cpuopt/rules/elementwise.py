@@ -34,7 +34,7 @@ def _is_long_sum(node: Node) -> bool:
     if node.op != "CpuoptReduce" or node.foreign or node.attrs["reduction"] not in ("Sum", "Mean"):
         return False
     shape, axes = node.inputs[0].shape, node.attrs["axes"]
-    if shape is None or not all(0 <= axis < len(shape) for axis in axes) or len(set(axes)) < len(axes):
+    if shape is None or not all(0 <= axis < len(shape) for axis in axes) or list(axes) != sorted(set(axes)):
         return False
     lengths = static([shape[axis] for axis in axes])
     return lengths is None or math.prod(lengths) >= 16
@@ -52,7 +52,7 @@ class _Planner:
     def __init__(self, graph: Graph) -> None:
         order = graph.in_order()
         self.position = {node: index for index, node in enumerate(order)}
-        self._gates = graph.gates(order)
+        self._gates = graph.gates(order, waits=True)
         self.sums = set(filter(_is_long_sum, order))
         self._maps = {node for node in order if is_elementwise(node) and not _is_shape_arithmetic(node)}
         self.cones: dict[Node, _Cone] = {}

@@ -68,15 +68,28 @@ def _shapes_with_sources(graph: Graph) -> dict[Node, list[Value]]:
     return shapes
 
 
+def _needed_for_values(graph: Graph) -> set[Node]:
+    """The nodes that run even if no Shape reads them."""
+    needed: set[Node] = set()
+    for node in reversed(graph.in_order()):
+        if not node.is_pure or node in needed:
+            needed.add(node)
+            needed.update(node.controls if node.op == "Shape" else node.predecessors())
+    return needed
+
+
 def shapes_from_inputs(graph: Graph) -> None:
     for node in [node for node in graph.nodes if _is_free(node, "ShapeN")]:
         _split(graph, node)
+    needed = _needed_for_values(graph)
     measured: dict[tuple[object, ...], Value] = {}
     for node, values in _shapes_with_sources(graph).items():
         (subject,) = node.inputs
         usable = all(v is not subject and v.node in graph.nodes and 1 <= (v.rank or 0) <= 8 for v in values)
         placed = values or not (graph.has_control_flow or node.controls)
-        if not usable or not placed or node not in graph.nodes:
+        # A node that is only measured must still raise, if its unknown sizes turn out not to fit.
+        checked = subject.node in needed or not values
+        if not usable or not placed or not checked or node not in graph.nodes:
             continue
         b = Builder(graph, node)
         key = subject.shape, node.output.dtype, node.device, *values, *node.controls

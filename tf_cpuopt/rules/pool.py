@@ -26,7 +26,10 @@ def _attrs(node: Node) -> dict[str, Any]:
     require(
         all(pad < window["ksize"][i // 2] for i, pad in enumerate(pads)), "a window could lie in the padding"
     )
-    return window | {"reduction": "Max" if "Max" in node.op else "Mean"}
+    return window | {
+        "dilations": (1,) * len(window["ksize"]),
+        "reduction": "Max" if "Max" in node.op else "Mean",
+    }
 
 
 @rule(one_of(*stock_or_eager("MaxPool", "MaxPool3D", "AvgPool", "AvgPool3D"), "MaxPoolV2")(x))
@@ -57,10 +60,9 @@ def max_pool_gradient(b: Builder, x: Value, pooled: Value, gradient: Value) -> V
     fits = pooled.shape is not None and pooled.shape == gradient.shape
     require(fits or source.node.op == "CpuoptPool", "the pooled output's shape is not known to fit")
     layout = b.root.attrs["data_format"]
-    require(
-        layout != "NDHWC" or _pywrap_util_port.IsMklEnabled(),
-        "without oneDNN, TensorFlow gives the gradient to each of several equal maxima",
-    )
+    # oneDNN takes the gradient only together with the pool.
+    in_onednn = _pywrap_util_port.IsMklEnabled() and source.node.op == "CpuoptPool"
+    require(layout != "NDHWC" or in_onednn, "TensorFlow gives the gradient to each of several equal maxima")
     if layout[-1] != "C":
         x = b.transpose(x, to_channels_last(layout))
     return _gradient(b, gradient, b.op("Shape", [x], (len(layout),), INT32, T=FLOAT), [x])

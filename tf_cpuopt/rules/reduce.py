@@ -8,17 +8,29 @@ from tf_cpuopt.rewrite.rule import known, require, rule
 x, axes = names("x", "axes")
 
 
+def _in_order(axes: tuple[int, ...], rank: int | None) -> tuple[int, ...]:
+    """Counted from the first and sorted, as the other rules expect them if the rank is known."""
+    if rank is not None:
+        require(all(-rank <= axis < rank for axis in axes), "an axis is out of range")
+        axes = tuple(sorted(axis % rank for axis in axes))
+    require(len(set(axes)) == len(axes), "an axis is listed twice")
+    return axes
+
+
 @rule(one_of("Sum", "Mean", "Max", "Min")(x, axes))
 def reduction(b: Builder, x: Value, axes: Value) -> Value:
-    listed = known(axes.ints, "the list of axes")
     require(known(axes.rank) <= 1)
-    if x.rank is not None:
-        require(all(-x.rank <= axis < x.rank for axis in listed), "an axis is out of range")
-        listed = tuple(sorted(axis % x.rank for axis in listed))
-    require(len(set(listed)) == len(listed), "an axis is listed twice")
+    listed = _in_order(known(axes.ints, "the list of axes"), x.rank)
     return b.op(
         "CpuoptReduce", [x], b.shape, reduction=b.root.op, axes=listed, keep_dims=b.root.attrs["keep_dims"]
     )
+
+
+@rule(op.CpuoptReduce(x, axes=axes))
+def sort_axes(b: Builder, x: Value, axes: tuple[int, ...]) -> Value:
+    """Of a reduction that was called by hand."""
+    require((listed := _in_order(axes, x.rank)) != axes)
+    return b.like(b.root, [x], b.shape, axes=listed)
 
 
 @rule(one_of("Softmax", "_MklSoftmax")(x))
@@ -32,4 +44,4 @@ def keep_dims(b: Builder, x: Value, y: Value, reduced: tuple[int, ...]) -> Value
     return b.like(y.node, [x], b.shape, keep_dims=True)
 
 
-RULES = [reduction, softmax, keep_dims]
+RULES = [reduction, sort_axes, softmax, keep_dims]

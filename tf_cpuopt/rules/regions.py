@@ -55,7 +55,7 @@ def _is_step(node: Node) -> bool:
 
 def _groups(graph: Graph) -> list[list[Node]]:
     order = graph.in_order()
-    gates = graph.gates(order)
+    gates = graph.gates(order, waits=True)
     levels: dict[Node, int] = {}
     groups = Groups(filter(_is_step, order))
 

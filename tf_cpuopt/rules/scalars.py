@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable
 
-from tf_cpuopt.graph.ir import Graph, Node
-from tf_cpuopt.rewrite.builder import EXITS, retire
+from tf_cpuopt.graph.ir import EXITS, Graph, Node
+from tf_cpuopt.rewrite.builder import retire
 from tf_cpuopt.rules.program import OPERATIONS
 
 

@@ -6,6 +6,7 @@ from tf_cpuopt.graph.ir import FLOAT, Graph, Node, Value
 from tf_cpuopt.graph.sizes import Shape, static
 from tf_cpuopt.rewrite.builder import Builder, retire
 from tf_cpuopt.rules.program import Program, is_elementwise, outside_inputs
+from tf_cpuopt.rules.weights import variable_of
 
 ASSIGNMENTS = {"AssignVariableOp": None, "AssignAddVariableOp": "Add", "AssignSubVariableOp": "Sub"}
 
@@ -18,12 +19,22 @@ def _shape(node: Node) -> Shape | None:
     return node.inputs[1].shape if node.op in ASSIGNMENTS else node.output.shape
 
 
+def _declared_shape(handle: Value) -> Shape | None:
+    node = variable_of(handle).node
+    attr = node.source.attr if node.source else {}
+    shapes = attr["_handle_shapes"].list.shape if "_handle_shapes" in attr else ()
+    shapes = [attr["shape"].shape] if node.op == "VarHandleOp" else shapes
+    return tuple(dim.size for dim in shapes[0].dim) if len(shapes) == 1 and shapes[0].dim else None
+
+
 def _is_own_shape(node: Node) -> bool:
-    """Whether an assignment is known to keep its variable's shape, which only a read of it shows."""
-    reads = (user for user in node.inputs[0].users if user.op == "ReadVariableOp")
-    return node.op != "AssignVariableOp" or any(
-        read.output.shape == _shape(node) and read in node.controls for read in reads
-    )
+    """Whether an assignment is known to have its variable's shape: a pass would broadcast any other."""
+    if node.op not in ASSIGNMENTS:
+        return True
+    reads = [u for u in node.inputs[0].users if u.op == "ReadVariableOp" and u.output.shape == _shape(node)]
+    if node.op == "AssignVariableOp":  # which may also be the variable's first value
+        return any(read in node.controls for read in reads)
+    return bool(reads) or _declared_shape(node.inputs[0]) == _shape(node)
 
 
 def _step_ending_in(last: Node, position: dict[Node, int], tails: set[Node]) -> list[Node]:

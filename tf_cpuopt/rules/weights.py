@@ -1,12 +1,11 @@
-"""Marks the inputs from which a kernel may cache packed copies.
+"""Marks the inputs from which a kernel may cache packed copies: constants, and variables that are only read.
 
-TensorFlow writes to a resource variable's buffer only while no one else refers to it, and never to a
-constant's. That does not hold for reference variables or for fed tensors.
+cc/kernels/lease.h says how it then knows that a buffer has not changed.
 """
 
 import functools
 
-from tf_cpuopt.graph.ir import FLOAT, VIEWS, Graph, Node, Value
+from tf_cpuopt.graph.ir import BYTES, FLOAT, VIEWS, Graph, Node, Value
 from tf_cpuopt.rewrite.builder import Builder
 from tf_cpuopt.rules.in_place import become
 
@@ -23,6 +22,14 @@ def _source(value: Value) -> Value:
 def is_weight(value: Value) -> bool:
     node = value.unviewed().node
     return node.is_constant or node.op == "ReadVariableOp"
+
+
+def variable_of(handle: Value) -> Value:
+    """The handle as it enters the graph."""
+    handle = _source(handle)
+    while handle.node.op == "Merge" and any(value.node.closes_a_loop for value in handle.node.inputs):
+        handle = _source(min(handle.node.inputs, key=lambda value: value.node.closes_a_loop))
+    return handle
 
 
 def _is_only_read(handle: Value) -> bool:
@@ -47,10 +54,7 @@ def constant_weights(graph: Graph) -> None:
         node = _source(value).node
         if node.op != "ReadVariableOp":
             return node in folded
-        handle = _source(node.inputs[0])
-        while handle.node.op == "Merge":  # carried around a loop
-            handle = _source(min(handle.node.inputs, key=lambda value: value.node.closes_a_loop))
-        return is_only_read(handle)
+        return is_only_read(variable_of(node.inputs[0]))
 
     for node in graph.in_order():
         if node.is_constant or (node.is_pure and node.inputs and all(v.node in folded for v in node.inputs)):
@@ -58,7 +62,7 @@ def constant_weights(graph: Graph) -> None:
         has_weights = node.is_ours and ("fused_ops" in node.attrs or node.op == "CpuoptProjections")
         if not has_weights or node.foreign:
             continue
-        given = node.attrs["constant_inputs"]  # by an eager call, which sees that an input is a variable
+        given = node.attrs["constant_inputs"]  # by an eager call, which has read its variables itself
         constant = tuple(
             index for index, value in enumerate(node.inputs) if index in given or is_constant(value)
         )
@@ -67,11 +71,18 @@ def constant_weights(graph: Graph) -> None:
         elif constant != node.attrs["constant_inputs"] and len(node.outputs) == 1:
             b = Builder(graph, node)
             b.commit({node.output: b.like(node, node.inputs, b.shape, constant_inputs=constant)})
-    _read_on_this_thread(graph)
+    _lease_variables(graph)
 
 
-def _read_on_this_thread(graph: Graph) -> None:
-    """Unlike the stock read, ours is never handed to another thread, to compete with the kernels'."""
-    for read in {_source(value).node for node in graph.nodes if node.is_ours for value in node.inputs}:
-        if read.op == "ReadVariableOp" and not read.foreign and read.output.dtype == FLOAT:
+def _lease_variables(graph: Graph) -> None:
+    """In every read, since a stock one would look like someone else holding the buffer.
+
+    Unlike the stock read, ours is also never handed to another thread, to compete with the kernels'.
+    """
+    reads = {n: variable_of(n.inputs[0]) for n in graph.nodes if n.op == "ReadVariableOp" and not n.foreign}
+    used = {reads.get(_source(value).node) for node in graph.nodes if node.is_ours for value in node.inputs}
+    for read, variable in reads.items():
+        if variable in used and read.output.dtype == FLOAT:
             become(read, "CpuoptReadWeight")
+        elif variable in used and read.output.dtype in BYTES and not graph.is_stored:
+            become(read, "_CpuoptReadBytes", dtype=read.output.dtype)

@@ -79,6 +79,8 @@ Candidates<Plan> PlanConv(const Problem& problem) {
   const Image image(problem);
   const int parts = image.part_channels.size();
   const Convolution conv = Convolution::Of(problem, image, parts);
+  Require(conv.out_channels || (image.shape.size() < 5 && !problem.attributes.Int(kStockUsesOneDnn)),
+          "filter must not have zero elements (i.e. all dimensions must be non-zero)");
   return Fuse(ConvCandidates(conv),
               Fusion(Fusion::Steps::Of(problem, parts + 1), problem, conv.OutputShape(), 1));
 }

@@ -2,8 +2,10 @@
 
 #include <numeric>
 
+#include "absl/algorithm/container.h"
 #include "cc/base/cpu.h"
 #include "cc/operators/registry.h"
+#include "cc/simd/arithmetic.h"
 
 namespace cpuopt {
 namespace {
@@ -113,6 +115,68 @@ class Phases : public Core {
   std::vector<std::pair<std::unique_ptr<Core>, int64_t>> cores_;
 };
 
+using Phase = Phases::Phase;
+
+// Cuts a phase into blocks of outputs that have the same taps inside the image, and leaves them only those.
+std::vector<Phase> WithoutPadding(std::vector<Phase> phases) {
+  for (int i = 0; i < 3; ++i) {
+    std::vector<Phase> blocks;
+    for (const Phase& phase : phases) {
+      const WindowAxis& axis = phase.conv.window[i];
+      auto taps_below = [&](int64_t output, int64_t limit) {
+        return std::min(axis.taps,
+                        CeilDiv(std::max<int64_t>(0, limit + axis.before - output), axis.dilation));
+      };
+      auto taps_of = [&](int64_t output) {
+        return std::pair(taps_below(output, 0), taps_below(output, axis.input));
+      };
+      for (int64_t first = 0, end = 0; first < axis.output; first = end) {
+        while (end < axis.output && taps_of(end) == taps_of(first)) ++end;
+        const auto [first_tap, end_tap] = taps_of(first);
+        Phase& block = blocks.emplace_back(phase);
+        WindowAxis& part = block.conv.window[i];
+        part.output = end - first;
+        part.taps = end_tap - first_tap;
+        part.before = part.taps ? axis.before - first - first_tap * axis.dilation : 0;
+        if (part.taps) block.conv.filter.start += first_tap * block.conv.filter.tap_steps[i];
+        block.output_start += first * block.conv.output_steps[i + 1];
+      }
+    }
+    phases = std::move(blocks);
+  }
+  return phases;
+}
+
+// TensorFlow multiplies no padding here, which shows if a weight is not finite. Such a weight would make a
+// NaN of the first or the last output of its phase, and then the work is done again without padding.
+class PaddingChecked : public Core {
+ public:
+  PaddingChecked(std::unique_ptr<Core> core, std::vector<Phase> phases)
+      : core_(std::move(core)), phases_(std::move(phases)) {
+    static_cast<Planned&>(*this) = *core_;
+    finishes_narrow = core_->finishes_narrow;
+    for (const Phase& phase : phases_) {
+      int64_t last = phase.output_start;
+      for (int i = 0; i < 3; ++i) last += (phase.conv.window[i].output - 1) * phase.conv.output_steps[i + 1];
+      corners_.insert(corners_.end(), {phase.output_start, last});
+    }
+  }
+
+  void Run(const Call& call, const simd::Epilogue& epilogue, Target out) const override {
+    core_->Run(call, epilogue, out);
+    const int64_t channels = phases_[0].conv.out_channels;
+    if (absl::c_all_of(corners_, [&](int64_t at) { return simd::ExtremesOf(out + at, channels).finite(); }))
+      return;
+    for (const auto& [conv, start] : WithoutPadding(phases_))
+      RunDirectly(conv, call, epilogue.At(start, 0), out + start);
+  }
+
+ private:
+  std::unique_ptr<Core> core_;
+  std::vector<Phase> phases_;
+  Dims corners_;
+};
+
 }  // namespace
 
 // The inputs are the image, the filter of the forward convolution, and the shape of that one's input.
@@ -145,16 +209,16 @@ Candidates<Plan> PlanConvTranspose(const Problem& problem) {
   constexpr int64_t kMostPhases = 1 << 16;
   Require(Product(phase_counts) <= kMostPhases, "The strides' product must be at most ", kMostPhases);
 
-  std::vector<Phases::Phase> phases;
+  std::vector<Phase> phases;
   for (int64_t index = 0; index < Product(phase_counts); ++index) {
-    Phases::Phase phase{{image,
-                         {},
-                         groups,
-                         shape.back(),
-                         problem.threads,
-                         {1, filter.constant, 0, {}, 1, in, in / groups},
-                         {output_steps[0]},
-                         Precision::Of(problem.attributes)}};
+    Phase phase{{image,
+                 {},
+                 groups,
+                 shape.back(),
+                 problem.threads,
+                 {1, filter.constant, 0, {}, 1, in, in / groups},
+                 {output_steps[0]},
+                 Precision::Of(problem.attributes)}};
     Convolution& conv = phase.conv;
     for (int axis = 0; axis < 3; ++axis) {
       const int64_t offset = index / DenseStrides(phase_counts)[axis] % phase_counts[axis];
@@ -177,6 +241,15 @@ Candidates<Plan> PlanConvTranspose(const Problem& problem) {
       for (auto& core : cores)
         core.make = [phases, name = core.algorithm] { return std::make_unique<Phases>(phases, name); };
     }
+  }
+  auto multiplies_padding = [](const Phase& phase) {
+    return phase.conv.window.taps() && phase.conv.window.padded();
+  };
+  for (size_t i = 0; i < cores.size() && absl::c_any_of(phases, multiplies_padding); ++i) {
+    cores[i].make = [phases, make = cores[i].make]() -> std::unique_ptr<Core> {
+      std::unique_ptr<Core> core = make();
+      return core ? std::make_unique<PaddingChecked>(std::move(core), phases) : nullptr;
+    };
   }
   return Fuse(cores, Fusion(Fusion::Steps::Of(problem, 3), problem, shape, 1));
 }

@@ -2,8 +2,10 @@
 
 #include <atomic>
 
+#include "absl/base/call_once.h"
 #include "absl/container/fixed_array.h"
 #include "cc/operators/contraction.h"
+#include "cc/operators/conv/winograd_repair.h"
 #include "cc/operators/conv/winograd_tiling.h"
 #include "cc/operators/cost.h"
 #include "cc/simd/gemm.h"
@@ -75,10 +77,32 @@ class Winograd : public Core {
   }
 
   void Run(const Call& call, const simd::Epilogue& epilogue, Target out) const override {
+    if (HasRoundWeights(call)) return Direct().Run(call, epilogue, out);
+    // An Inf or a NaN must reach only the outputs whose windows hold it.
     if (!RunTiles(call, epilogue, out)) RunDirectly(conv_, call, epilogue, out);
   }
 
  private:
+  // Such a filter counts, or takes differences. An ordinary one is told by its first weights.
+  bool HasRoundWeights(const Call& call) const {
+    for (int64_t piece = 0; piece < tiling_.pieces(); ++piece) {
+      for (const std::optional<int64_t>& tap : tiling_.TapOffsets(piece)) {
+        const int64_t count = conv_.image.channels() * conv_.out_channels;
+        if (tap && !simd::AreRoundNumbers(conv_.Weights(call) + *tap, count)) return false;
+      }
+    }
+    return true;
+  }
+
+  const Core& Direct() const {
+    absl::call_once(planned_direct_, [&] {
+      Candidates<Core> candidates;
+      OfferDirect(conv_, candidates);
+      direct_ = Choose(candidates);
+    });
+    return *direct_;
+  }
+
   // The stretch of the depth that a run of the filter covers.
   Range DepthOf(int64_t run) const {
     const int64_t channels = conv_.image.channels(), per_piece = CeilDiv(channels, Blocking::kRun);
@@ -216,26 +240,34 @@ class Winograd : public Core {
         const int64_t column = panel * b.width, columns = std::min(b.width, conv_.out_channels - column);
         MultiplyPanel(call, packed.get(), panel, tiles.size(), columns, inputs,
                       next_input.Part(b.panels, panel), output.Part(b.panels, panel));
-        if (!Finish(tiles, inputs + b.points * b.input_step, columns, epilogue.At(column, column),
-                    out + column))
+        if (!Finish(call, tiles, inputs + b.points * b.input_step, {column, column + columns},
+                    epilogue.At(column, column), out + column))
           finite = false;
       }
     });
     return finite;
   }
 
-  bool Finish(Range tiles, float* products, int64_t columns, const simd::Epilogue& epilogue,
+  bool Finish(const Call& call, Range tiles, float* products, Range columns, const simd::Epilogue& epilogue,
               Target out) const {
     const Blocking& b = blocking_;
     float* outputs = products + b.points * b.product_step;
-    int64_t positions[simd::kMostWinogradPoints], offsets[simd::kMostWinogradPoints];
+    int64_t positions[simd::kMostWinogradOutputs], offsets[simd::kMostWinogradOutputs];
+    WinogradRepair repair(conv_, tiling_, call, columns, epilogue, out);
     for (int64_t i = 0; i < tiles.size(); ++i) {
-      if (!simd::WinogradOutput(tiling_.tile(), products + i * b.width, b.product_step, columns, outputs,
-                                b.width))
-        return false;
+      simd::WinogradVerdict verdict;
+      simd::WinogradOutput(tiling_.tile(), products + i * b.width, b.product_step, columns.size(), outputs,
+                           b.width, verdict);
+      if (!verdict.finite) return false;
       const int count = tiling_.ListOutputs(tiles.begin + i, b.width, positions, offsets);
-      simd::FinishRows(epilogue, outputs, positions, out, offsets, count, columns);
+      simd::FinishRows(epilogue, outputs, positions, out, offsets, count, columns.size());
+      for (int j = 0; verdict.swamped_vectors && j < count; ++j) {
+        const int position = positions[j] / b.width;
+        if (verdict.swamped[position])
+          repair.Add(tiles.begin + i, position, offsets[j], verdict.swamped[position]);
+      }
     }
+    repair.Flush();
     return true;
   }
 
@@ -244,6 +276,8 @@ class Winograd : public Core {
   Blocking blocking_;
   std::vector<int64_t> input_rows_, product_rows_;
   std::string format_;
+  mutable absl::once_flag planned_direct_;
+  mutable std::unique_ptr<Core> direct_;
 };
 
 double Cycles(const Convolution& conv, simd::WinogradTile tile) {

@@ -1,7 +1,7 @@
 #include "cc/operators/conv/convolution.h"
 
-#include <atomic>
 #include <cstring>
+#include <numeric>
 
 #include "cc/operators/contraction.h"
 #include "cc/operators/conv/winograd_tiling.h"
@@ -11,6 +11,34 @@
 
 namespace cpuopt {
 namespace {
+
+// Sparse inputs leave many sums that are zero, and so swamped. That does no harm at the scale of the others.
+struct Soundness {
+  void Add(const simd::WinogradVerdict& verdict, int vectors) {
+    finite &= verdict.finite;
+    for (int vector = 0; vector < vectors; ++vector) {
+      if (verdict.swamped_vectors >> vector & 1) {
+        swamping_scale = std::max<double>(swamping_scale, verdict.scales[vector]);
+      } else if (verdict.scales[vector] > 0) {
+        other_scales += verdict.scales[vector];
+        ++others;
+      }
+    }
+  }
+
+  Soundness operator+(const Soundness& more) const {
+    return {finite && more.finite, std::max(swamping_scale, more.swamping_scale),
+            other_scales + more.other_scales, others + more.others};
+  }
+
+  bool holds() const {
+    return finite && swamping_scale * std::max<int64_t>(others, 1) <= simd::kWinogradRange * other_scales;
+  }
+
+  bool finite = true;
+  double swamping_scale = 0, other_scales = 0;
+  int64_t others = 0;
+};
 
 // At each point, the filter's gradient is the transformed inputs times the transformed output gradients,
 // summed over the tiles. Both are transformed for as many tiles at a time as the caches hold: a round.
@@ -55,8 +83,10 @@ class WinogradGradient : public FilterGradient {
   }
 
   void Run(const Call& call) const override {
-    if (at_once() ? RunAtOnce(call) : RunInRounds(call)) return;
-    // An Inf or a NaN must reach only the taps that multiply it.
+    const bool counts = simd::AreRoundNumbers(Gradient(call), conv_.pixels() * conv_.out_channels) &&
+                        simd::AreRoundNumbers(conv_.image.Part(call), cpuopt::Product(conv_.image.shape));
+    if (!counts && (at_once() ? RunAtOnce(call) : RunInRounds(call))) return;
+    // An Inf, a NaN or a huge value must reach only the taps that multiply it.
     Candidates<Plan> direct;
     OfferDirectGradient(conv_, direct);
     Choose(direct)->Run(call);
@@ -74,7 +104,8 @@ class WinogradGradient : public FilterGradient {
   // As [panel, point, row, width].
   int64_t sum_floats() const { return (at_once() ? 1 : panels_) * points_ * sum_step_; }
 
-  // These return whether the filter is all finite.
+  // These return whether the filter is sound: all finite, and nowhere swamped by much more than its usual
+  // scale.
   bool RunAtOnce(const Call& call) const {
     const Scratch<float> transformed(transformed_floats()), sums(sum_floats(), call.threads.count());
     Transform(call, call.threads, {0, tiling_.tiles()}, transformed.get());
@@ -175,15 +206,18 @@ class WinogradGradient : public FilterGradient {
     const int64_t channels = conv_.image.channels(), height = at_once() ? block_rows_ : 16,
                   blocks = CeilDiv(depth_, height);
     const Scratch<float> filter(taps * width_, call.threads.count());
-    std::atomic<bool> finite = true;
+    std::vector<Soundness> found(panels_ * blocks);
     call.threads.For(panels_ * blocks, [&](int64_t task, int worker) {
       const int64_t panel = task / blocks, first = task % blocks * height,
                     end = std::min(depth_, first + height);
       float* sums = sums_of(panel, {first, end}, worker);
+      const int vectors = Vectors(Columns(panel));
+      Soundness soundness;
       for (int64_t row = first; row < end; ++row, sums += width_) {
-        if (!simd::WinogradFilterGradient(tiling_.tile(), sums, sum_step_, Columns(panel), filter.get(worker),
-                                          width_))
-          finite = false;
+        simd::WinogradVerdict verdict;
+        simd::WinogradFilterGradient(tiling_.tile(), sums, sum_step_, Columns(panel), filter.get(worker),
+                                     width_, verdict);
+        soundness.Add(verdict, vectors);
         float* out = call.Out() + row % channels * conv_.filter.in_step + panel * width_;
         for (int tap = 0; tap < taps; ++tap) {
           const std::optional<int64_t>& offset = tiling_.TapOffsets(row / channels)[tap];
@@ -192,8 +226,9 @@ class WinogradGradient : public FilterGradient {
           std::memcpy(out + *offset, filter.get(worker) + tap * width_, Columns(panel) * sizeof(float));
         }
       }
+      found[task] = soundness;
     });
-    return finite;
+    return std::accumulate(found.begin(), found.end(), Soundness()).holds();
   }
 
   Convolution conv_;

@@ -1,6 +1,7 @@
 #include "cc/operators/conv/winograd_tiling.h"
 
 #include "cc/operators/cost.h"
+#include "cc/simd/narrow.h"
 
 namespace cpuopt {
 
@@ -79,6 +80,28 @@ void WinogradTiling::TransformInput(const Call& call, int64_t tile, float* point
       }
       simd::WinogradInput(tile_, pixels, image.type, channels, points, point_step);
       points += channels;
+    }
+  }
+}
+
+void WinogradTiling::CopyWindow(const Call& call, int64_t tile, int position, float* to) const {
+  auto output = Origin(tile);
+  for (int i = 2; i >= 0; position /= Along(i).outputs, --i)
+    output[i + 1] += position % Along(i).outputs * window_[i].dilation;
+  for (int64_t tap = 0, taps = window_.taps(); tap < taps; ++tap) {
+    int64_t pixel = 0, pixels_per_step = 1, rest = tap;
+    bool inside = true;
+    for (int i = 2; i >= 0; rest /= window_[i].taps, pixels_per_step *= image_.stored[i], --i) {
+      const int64_t at = output[i + 1] + rest % window_[i].taps * window_[i].dilation - window_[i].before;
+      inside &= at >= 0 && at < window_[i].input;
+      pixel += at / image_.repeats[i] * pixels_per_step;
+    }
+    pixel += output[0] * pixels_per_step;
+    for (size_t part = 0; part < image_.part_channels.size(); ++part) {
+      const int64_t channels = image_.part_channels[part];
+      simd::Convert(inside ? image_.Part(call, part) + pixel * channels : Source(zeros_.data()), to,
+                    channels);
+      to += channels;
     }
   }
 }

@@ -36,6 +36,9 @@ class WinogradTiling {
   // offsets in the output. Returns how many.
   int ListOutputs(int64_t tile, int64_t position_step, int64_t* positions, int64_t* offsets) const;
 
+  // The window of the output at `position` in a tile, as [tap, channel].
+  void CopyWindow(const Call& call, int64_t tile, int position, float* to) const;
+
   // What some tiles of a dense 2D image read, and their part of the output or its gradient; otherwise
   // nothing.
   simd::Upcoming InputOf(const Call& call, Range tiles) const;

@@ -63,6 +63,11 @@ class Window(NamedTuple):
         return self._image(tf.reduce_sum(self.patches(x), 2) / counts, x.shape[-1])
 
     def maximum(self, x):
-        patches = self.patches(x, -np.inf)
-        first = np.argmax(patches, 2)[:, :, None] == np.arange(patches.shape[2])[:, None]
-        return self._image(tf.reduce_sum(tf.where(first, patches, 0), 2), x.shape[-1])
+        """As in TensorFlow, a NaN is passed over, and the result is never below the lowest float."""
+        patches = self.patches(tf.where(tf.math.is_nan(x), -np.inf, x), -np.inf)
+        # The padding comes last among equals.
+        inside = (self.pixels() < math.prod(self.sizes))[:, :, None]
+        order = np.where(inside, np.maximum(patches, -1e38), -np.inf)
+        first = np.argmax(order, 2)[:, :, None] == np.arange(patches.shape[2])[:, None]
+        largest = tf.reduce_sum(tf.where(first, patches, 0), 2)
+        return self._image(tf.maximum(largest, tf.float32.min), x.shape[-1])

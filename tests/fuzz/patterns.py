@@ -1,30 +1,20 @@
-"""The steps of which random graphs are made: each pattern that the rules know, and its near misses.
+"""The steps of random programs that are several ops: each pattern that the rules know, and its near misses.
 
-A step takes a `Site` (see site.py) and a tensor whose first axis is the batch. Where stock TensorFlow has
-no float64 kernel, or a doubtful one, `s.exact` selects the mathematics spelled out.
+Their first axis is the batch. Where stock TensorFlow has no float64 kernel, or a doubtful one, `s.spelled_out`
+selects the mathematics.
 """
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tests.safety.windows import Window
+from tests.fuzz.program import kind
+from tests.fuzz.windows import Window
 
 
-class Kind(NamedTuple):
-    build: Callable
-    ranks: tuple
-    nests: bool  # it keeps the shape, so a loop or a branch may hold it
-
-
-KINDS = {}
-
-
-def step(ranks=(2, 3, 4, 5), nests=False):
-    return lambda build: KINDS.setdefault(build.__name__, Kind(build, ranks, nests)).build
+def step(ranks=(2, 3, 4, 5), **traits):
+    return kind(ranks, is_pattern=True, **traits)
 
 
 def first(x, rank):
@@ -178,7 +168,7 @@ def product(s, x):
         order = [0, *s.shuffled(range(1, len(labels)))] if s.maybe() else range(len(labels))
         return s.tap(tf.transpose(value, order)), "".join(labels[axis] for axis in order)
 
-    s.afford(*s.sizes, max(s.sizes))
+    s.afford(s.elements, max(s.sizes))
     if s.maybe(0.3):
         flip = s.maybe()
         return s.tap(tf.matmul(x, s.other(), flip, not flip)) * 0.25 + s.weight(*[1] * s.rank)
@@ -193,7 +183,7 @@ def product(s, x):
 @step(ranks=(3,))
 def attention(s, x):
     heads, depth, tokens = s.pick(1, 2, 3), s.pick(1, 4, 17), s.sizes[0]
-    s.afford(heads, tokens, tokens)
+    s.afford(s.largest[0], heads, tokens, tokens)
     by_einsum = s.maybe()
 
     def project(x):
@@ -246,7 +236,7 @@ def in_any_layout(s, x, window, exact, stock):
     """`stock` takes an image, its padding and its data format."""
     rank, channels_first = len(window.sizes) + 2, s.maybe(0.25)
     channels_first &= not s.differentiates_twice  # which stock pooling cannot in that layout
-    if s.exact:
+    if s.spelled_out:
         return exact(x)
     axes, padding = "DHW"[5 - rank :], window.padding
     if not isinstance(padding, str):
@@ -347,7 +337,7 @@ def upsample(s, x):
 
 @step(ranks=(3, 4, 5))
 def pool(s, x):
-    largest = s.maybe()
+    largest = s.maybe() and s.may_take_maxima
     x, sizes = padded(s, tf.nn.relu(x) if s.maybe(0.4) else x)
     window = window_for(s, sizes, dilates=False, explicit=largest and s.rank == 4)
 
@@ -367,7 +357,7 @@ def reduce(s, x):
     listed = [axis - s.rank * s.maybe(0.3) for axis in axes]
     y = (
         extreme(how, y, axes, keep)
-        if s.exact and how in (tf.reduce_max, tf.reduce_min)
+        if s.spelled_out and how in (tf.reduce_max, tf.reduce_min)
         else how(y, listed, keep)
     )
     if not keep:
@@ -432,7 +422,7 @@ def batch_norm(s, x):
 def fused_normalized(s, x, vectors, training, channels_first, factor=1.0):
     """Of an image with its channels last, or else first. Returns the result and the new running mean."""
     mean, variance, offset, scale = vectors
-    if not s.exact:
+    if not s.spelled_out:
         layout = "NCHW" if channels_first else "NHWC"
         return tf.compat.v1.nn.fused_batch_norm(
             x, scale, offset, mean, variance, 0.01, layout, training, exponential_avg_factor=factor
@@ -541,7 +531,7 @@ def loop(s, x):
 @step(nests=True)
 def called(s, x):
     body = s.nested()
-    return body(x) if s.exact else tf.function(lambda x: body(x), autograph=False)(x)
+    return body(x) if s.spelled_out else tf.function(lambda x: body(x), autograph=False)(x)
 
 
 @step(ranks=(3,), nests=True)
@@ -586,10 +576,10 @@ def unknown_rank(s, x):
 @step(ranks=(3,))
 def mixed_precision(s, x):
     kinds = s.shuffled([activation, gated, residual_block]), s.pick(dense, conv, attention)
-    s = s.computing_in(tf.bfloat16 if s.may_round and not s.exact else x.dtype)
+    s = s.computing_in(tf.bfloat16 if s.may_round and not s.spelled_out else x.dtype)
     y = tf.cast(x, s.other().dtype)
-    for kind in (*kinds[0][: s.pick(0, 1, 2)], kinds[1]):
-        y = kind(s, y)
+    for build in (*kinds[0][: s.pick(0, 1, 2)], kinds[1]):
+        y = build(s, y)
     return tf.cast(y, x.dtype)
 
 

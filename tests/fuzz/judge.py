@@ -1,0 +1,104 @@
+"""Judges our outcome of a program by one rule.
+
+Against float64, each result may be off by the documented rounding of its own largest value, or by a small
+multiple of the most that stock float32 is. An error, a shape, and the place of a NaN or an infinity must be
+float64's, or else one that stock float32 gives too.
+"""
+
+import contextlib
+from concurrent.futures.process import BrokenProcessPool
+from unittest import mock
+
+import numpy as np
+
+import tf_cpuopt
+from tests.fuzz import references
+from tests.fuzz.observer import observing
+from tests.fuzz.runners import as_users_do
+from tests.stock_process import stock_process
+from tests.support import recording
+from tf_cpuopt.rules.precision import ATTRIBUTES
+
+ROUNDING = {"fp32": 1e-4, "bf16": 5e-2, "whole": 0}
+MULTIPLE = 4
+MOVED_RUNS = 12
+
+
+def _stock_runs(program):
+    """On the very inputs, with the settings that users get, and on moved inputs."""
+    yield stock_process().submit(references.in_float32, program, 0).result()
+    try:
+        yield stock_process(onednn=True, grappler=True).submit(as_users_do, program).result()
+    except BrokenProcessPool:
+        stock_process.cache_clear()
+    for moved in range(1, 1 + MOVED_RUNS * (program.numbers != "whole")):
+        yield stock_process().submit(references.in_float32, program, moved).result()
+
+
+def _form(outcome):
+    return outcome if isinstance(outcome, str) else {name: value.shape for name, value in outcome.items()}
+
+
+def _not_finite(values):
+    return np.where(np.isfinite(values), 0, np.nan_to_num(values, nan=2, posinf=1, neginf=-1))
+
+
+def _error(values, exact):
+    finite = np.isfinite(values) & np.isfinite(exact)
+    return float(np.abs(values[finite] - exact[finite]).max(initial=0))
+
+
+def _faults_of_call(ours, exact, stock, rounding):
+    if _form(ours) != _form(exact):
+        if _form(ours) not in map(_form, stock):
+            forms = [_form(ours), _form(exact)]
+            if not any(isinstance(form, str) for form in forms):
+                forms = [{name: shape for name, shape in a.items() if b.get(name) != shape} for a, b in (forms, forms[::-1])]
+            yield f"gives {forms[0]}, not {forms[1]}"
+        return
+    for name, values in () if isinstance(ours, str) else ours.items():
+        right = exact[name]
+        others = [run[name] for run in stock if not isinstance(run, str) and run[name].shape == right.shape]
+        placed = np.any([_not_finite(values) == _not_finite(other) for other in (right, *others)], 0)
+        if not placed.all():
+            yield f"{name} has {values[~placed][0]} for {right[~placed][0]}, in {(~placed).sum()} of {placed.size}"
+        scale = np.abs(right[np.isfinite(right)]).max(initial=0)
+        allowed = max([rounding * scale, *(MULTIPLE * _error(other, right) for other in others)])
+        if (error := _error(values, right)) > allowed:
+            yield f"{name} is off by {error:.3g}, where {allowed:.3g} is allowed and its scale is {scale:.3g}"
+
+
+def faults(program, ours, exact):
+    """More runs of stock can only allow more, so they are made only while there is a fault."""
+    stock, more = [], _stock_runs(program)
+    while True:
+        found = [
+            f"call {call} {fault}"
+            for call, (mine, right) in enumerate(zip(ours, exact, strict=False))
+            for fault in _faults_of_call(
+                mine, right, [run[call] for run in stock if call < len(run)], ROUNDING[program.numbers]
+            )
+        ]
+        if not found or (run := next(more, None)) is None:
+            return found
+        stock.append(run)
+
+
+def run_ours(program, **options):
+    """Returns the outcomes and the `Rewrites`."""
+    # In bfloat16 every product rounds, also those too small to gain by it.
+    rounding = mock.patch.dict(ATTRIBUTES, fp32="bf16") if program.numbers == "bf16" else contextlib.nullcontext()
+    with recording() as rewrites, rounding:
+        return as_users_do(program, tf_cpuopt.load, **options), rewrites
+
+
+def compare(program, exact):
+    """Returns the faults and the `Rewrites`."""
+    ours, rewrites = run_ours(program)
+    found = faults(program, ours, exact)
+    if program.observed:
+        with observing(program.observed) as observer:
+            run_ours(program, before_call=observer.start_call)
+        found += observer.faults
+        rewrites.observed = observer.count
+    return found, rewrites

@@ -4,6 +4,7 @@ import argparse
 import importlib
 import logging
 import os
+import re
 import sys
 from collections.abc import Callable
 from typing import override
@@ -96,7 +97,7 @@ def quietly(command: Callable[[], None]) -> int:
     try:
         command()
     except (ImportError, OSError, ValueError) as mistake:
-        print(f"tf-cpuopt: {' '.join(str(mistake).split())}", file=sys.stderr)
+        print(f"tf-cpuopt: {' '.join(re.sub(r'^.Errno \d+. ', '', str(mistake)).split())}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from tf_cpuopt.serving.staging import write_file
+
 
 def read(file: str) -> np.ndarray | dict[str, np.ndarray]:
     try:
@@ -52,4 +54,4 @@ def write(file: str, outputs: Mapping[str, np.ndarray]) -> None:
         raise ValueError(
             f"The outputs are {', '.join(plain)}; write them to an .npz file, or a single one to .npy"
         )
-    Path(file).expanduser().write_bytes(content.getbuffer())
+    write_file(Path(file).expanduser(), content.getvalue())

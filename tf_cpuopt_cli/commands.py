@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import platform
 import re
 from argparse import Namespace
@@ -116,6 +117,11 @@ def _run(arguments: Namespace) -> str:
 def execute(arguments: Namespace) -> None:
     commands = {"info": _info, "explain": _explain, "bench": _bench, "optimize": _optimize, "run": _run}
     try:
-        print(commands[arguments.command](arguments))
+        text = commands[arguments.command](arguments)
     except tf.errors.OpError as error:
         raise ValueError(source.cause_of(error)) from error
+    try:
+        print(text, flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try again as it exits
+        raise OSError(f"Could not write to the standard output: {error.strerror}") from error

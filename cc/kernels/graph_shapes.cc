@@ -21,8 +21,6 @@ namespace {
 namespace tf = tensorflow;
 using tf::shape_inference::InferenceContext;
 
-using tf::shape_inference::DimensionHandle;
-
 // The ops whose shape functions have been read, and give an output the unknown size of an input only where
 // the kernel does. tests/rules/test_shapes.py and the random programs compare them with the real sizes.
 bool KeepsSizes(std::string_view op) {
@@ -65,19 +63,12 @@ absl::Status StandInShapes(InferenceContext* c) {
   ForgetRequirements(c);
   TF_RETURN_IF_ERROR(status);
 
-  absl::flat_hash_set<size_t> kept;
+  std::vector<size_t> kept;
   for (int i = 0; KeepsSizes(like) && i < c->num_inputs(); ++i) {
-    for (int axis = 0; axis < c->Rank(c->input(i)); ++axis) kept.insert(c->Dim(c->input(i), axis).Handle());
+    for (int axis = 0; axis < c->Rank(c->input(i)); ++axis)
+      kept.push_back(c->Dim(c->input(i), axis).Handle());
   }
-  for (int i = 0; i < c->num_outputs(); ++i) {
-    const tf::shape_inference::ShapeHandle shape = c->output(i);
-    std::vector<DimensionHandle> dims;
-    for (int axis = 0; axis < c->Rank(shape); ++axis) {
-      const DimensionHandle dim = c->Dim(shape, axis);
-      dims.push_back(kept.contains(dim.Handle()) ? dim : c->MakeDim(c->Value(dim)));
-    }
-    c->set_output(i, c->RankKnown(shape) ? c->MakeShape(dims) : c->UnknownShape());
-  }
+  for (int i = 0; i < c->num_outputs(); ++i) c->set_output(i, WithNewUnknownSizes(c, c->output(i), kept));
   return absl::OkStatus();
 }
 

@@ -172,6 +172,16 @@ void ForgetRequirements(InferenceContext* c) {
   clear(c->MergedDims());
 }
 
+ShapeHandle WithNewUnknownSizes(InferenceContext* c, ShapeHandle shape, absl::Span<const size_t> kept) {
+  if (!c->RankKnown(shape)) return c->UnknownShape();
+  std::vector<DimensionHandle> dims;
+  for (int axis = 0; axis < c->Rank(shape); ++axis) {
+    const DimensionHandle dim = c->Dim(shape, axis);
+    dims.push_back(absl::c_linear_search(kept, dim.Handle()) ? dim : c->MakeDim(c->Value(dim)));
+  }
+  return c->MakeShape(dims);
+}
+
 absl::Status FirstInputShape(InferenceContext* c) { return Finish(c, c->input(0)); }
 
 absl::Status EinsumShape(InferenceContext* c) {

@@ -15,6 +15,11 @@ ShapeFunction AssembleShape, AttentionShape, ConvShape, ConvTransposeShape, Cros
 // node is in a branch that is not taken. This keeps it from doing so.
 void ForgetRequirements(tensorflow::shape_inference::InferenceContext* c);
 
+// `shape`, in which each unknown size is a new one unless its handle is among `kept`.
+tensorflow::shape_inference::ShapeHandle WithNewUnknownSizes(tensorflow::shape_inference::InferenceContext* c,
+                                                             tensorflow::shape_inference::ShapeHandle shape,
+                                                             absl::Span<const size_t> kept);
+
 template <ShapeFunction* kFunction>
 absl::Status Forward(tensorflow::shape_inference::InferenceContext* c) {
   const absl::Status status = kFunction(c);

@@ -36,7 +36,9 @@ def campaign(seeds):
             found = [traceback.format_exc(-2)]
         else:
             tally.fired.update(set(rewrites.fired))
-            tally.counts.update(programs=1, steps=len(program.steps), shapes=rewrites.observed)
+            tally.counts.update(
+                programs=1, traced=rewrites.traced, steps=len(program.steps), shapes=rewrites.observed
+            )
             tally.counts.update(rewritten=rewrites.ran and any(node.is_ours for node in rewrites.nodes))
             tally.counts.update(raising=isinstance(exact[-1], str))
         if found:
@@ -50,5 +52,7 @@ if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])
     tally = campaign(range(first, first + count))
     print(dict(tally.counts), f"{len(tally.failed)} differ.")
-    print("Programs in which each rule fired:", {name: tally.fired[name] for name in hook.remapper.rule_names})
+    print(
+        "Programs in which each rule fired:", {name: tally.fired[name] for name in hook.remapper.rule_names}
+    )
     sys.exit(bool(tally.failed))

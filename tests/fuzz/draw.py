@@ -10,19 +10,36 @@ import tensorflow as tf
 
 from tests.fuzz.program import CALLS, KINDS, SIZES, Program, Step, UnfitError
 from tests.fuzz.run import Run
+from tests.fuzz.runners import bare_kernels
 from tests.fuzz.site import MOST_ELEMENTS
 
 _REFUSALS = UnfitError, ValueError, IndexError, tf.errors.InvalidArgumentError
 # How often the single ops are drawn, where that is not once. Patterns together are a third of the steps.
-_WEIGHTS = {"unary": 3, "sum_or_product": 6, "matmul": 4, "index": 3, "reshape": 3, "transpose": 2, "joined": 2}
-_WEIGHTS |= {"binary": 2, "written_in_place": 0.15, "hidden_rank": 0.3, "growing_loop": 0.3, "segment_mean": 0.3}
+_WEIGHTS = {
+    "unary": 3,
+    "sum_or_product": 6,
+    "matmul": 4,
+    "index": 3,
+    "reshape": 3,
+    "transpose": 2,
+    "joined": 2,
+}
+_WEIGHTS |= {
+    "binary": 2,
+    "written_in_place": 0.15,
+    "hidden_rank": 0.3,
+    "growing_loop": 0.3,
+    "segment_mean": 0.3,
+}
 
 
 def _settings(seed, rng):
     program = Program(
         seed,
         mode=rng.choice(["forward"] * 4 + ["backward"] * 3 + ["train", "penalty"]),
-        runner=rng.choice(["function"] * 14 + ["unlowered", "session", "session", "session_v1", "session_v1", "load"]),
+        runner=rng.choice(
+            ["function"] * 14 + ["unlowered", "session", "session", "session_v1", "session_v1", "load"]
+        ),
         numbers=rng.choice(["fp32"] * 7 + ["whole", "whole", "bf16"]),
         poison=rng.choice([0.0] * 8 + [math.nan, math.nan, math.inf, -math.inf]),
         change=rng.choice(["assign", "assign", "assign", "inplace", "dlpack", "export"]),
@@ -46,7 +63,10 @@ def _input_shapes(rng):
         shape[shape.index(max(shape))] //= 2
     varying = rng.choice([[], [0], [0], [0], [0, 1], [1], [1, 2], [len(shape) - 1]])
     sizes = (1, 1, 2, 3, 4, 7) + ((0,) if rng.random() < 0.2 else ())
-    later = [[rng.choice(sizes) if axis in varying else n for axis, n in enumerate(shape)] for _ in range(CALLS - 1)]
+    later = [
+        [rng.choice(sizes) if axis in varying else n for axis, n in enumerate(shape)]
+        for _ in range(CALLS - 1)
+    ]
     return list(map(tuple, [shape, *later]))
 
 
@@ -104,15 +124,18 @@ def draw(seed):
         (name,), count = rng.choices(list(kinds), weights), len(program.shapes)
         operand = count - 1 if rng.random() < 0.75 else rng.randrange(count)
         # A pattern stands for several ops.
-        length -= drawing.try_step(Step(name, rng.getrandbits(32), operand), may_fail) * (1 + 3 * kinds[name].is_pattern)
+        length -= drawing.try_step(Step(name, rng.getrandbits(32), operand), may_fail) * (
+            1 + 3 * kinds[name].is_pattern
+        )
     return program
 
 
 def of_steps(names, shape, seed=0, **settings):
     """Each of these steps on the one before, as far as they fit."""
     program, rng = Program(seed, **settings), random.Random(seed)
-    drawing = _Drawing(program, [shape] * CALLS, rng)
-    program.inputs[0, 0] = [shape] * CALLS, list(shape)
-    for name in names:
-        drawing.try_step(Step(name, rng.getrandbits(32), len(program.steps)), may_fail=False)
+    with bare_kernels():
+        drawing = _Drawing(program, [shape] * CALLS, rng)
+        program.inputs[0, 0] = [shape] * CALLS, list(shape)
+        for name in names:
+            drawing.try_step(Step(name, rng.getrandbits(32), len(program.steps)), may_fail=False)
     return program

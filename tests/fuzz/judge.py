@@ -14,7 +14,7 @@ import numpy as np
 import tf_cpuopt
 from tests.fuzz import references
 from tests.fuzz.observer import observing
-from tests.fuzz.runners import as_users_do
+from tests.fuzz.runners import UNTRACED, as_users_do
 from tests.stock_process import stock_process
 from tests.support import recording
 from tf_cpuopt.rules.precision import ATTRIBUTES
@@ -53,7 +53,10 @@ def _faults_of_call(ours, exact, stock, rounding):
         if _form(ours) not in map(_form, stock):
             forms = [_form(ours), _form(exact)]
             if not any(isinstance(form, str) for form in forms):
-                forms = [{name: shape for name, shape in a.items() if b.get(name) != shape} for a, b in (forms, forms[::-1])]
+                forms = [
+                    {name: shape for name, shape in a.items() if b.get(name) != shape}
+                    for a, b in (forms, forms[::-1])
+                ]
             yield f"gives {forms[0]}, not {forms[1]}"
         return
     for name, values in () if isinstance(ours, str) else ours.items():
@@ -61,7 +64,7 @@ def _faults_of_call(ours, exact, stock, rounding):
         others = [run[name] for run in stock if not isinstance(run, str) and run[name].shape == right.shape]
         placed = np.any([_not_finite(values) == _not_finite(other) for other in (right, *others)], 0)
         if not placed.all():
-            yield f"{name} has {values[~placed][0]} for {right[~placed][0]}, in {(~placed).sum()} of {placed.size}"
+            yield f"{name} has {values[~placed][0]} for {right[~placed][0]}, in {(~placed).sum()} places"
         scale = np.abs(right[np.isfinite(right)]).max(initial=0)
         allowed = max([rounding * scale, *(MULTIPLE * _error(other, right) for other in others)])
         if (error := _error(values, right)) > allowed:
@@ -87,7 +90,9 @@ def faults(program, ours, exact):
 def run_ours(program, **options):
     """Returns the outcomes and the `Rewrites`."""
     # In bfloat16 every product rounds, also those too small to gain by it.
-    rounding = mock.patch.dict(ATTRIBUTES, fp32="bf16") if program.numbers == "bf16" else contextlib.nullcontext()
+    rounding = (
+        mock.patch.dict(ATTRIBUTES, fp32="bf16") if program.numbers == "bf16" else contextlib.nullcontext()
+    )
     with recording() as rewrites, rounding:
         return as_users_do(program, tf_cpuopt.load, **options), rewrites
 
@@ -96,6 +101,7 @@ def compare(program, exact):
     """Returns the faults and the `Rewrites`."""
     ours, rewrites = run_ours(program)
     found = faults(program, ours, exact)
+    rewrites.traced = not (isinstance(ours[0], str) and ours[0].startswith(UNTRACED))
     if program.observed:
         with observing(program.observed) as observer:
             run_ours(program, before_call=observer.start_call)

@@ -9,15 +9,12 @@ import tensorflow as tf
 from tensorflow.python.ops import script_ops
 
 from tf_cpuopt import hook
+from tf_cpuopt.graph.attributes import KEPT
 from tf_cpuopt.graph.ir import CONTROL_FLOW
-from tf_cpuopt.graph.sizes import Unknown
+from tf_cpuopt.graph.sizes import Unknown, symbols_of
 from tf_cpuopt.rewrite.builder import Builder
 
 _TYPES = {dtype.as_datatype_enum for dtype in (tf.float32, tf.float64, tf.int32, tf.int64, tf.bool)}
-
-
-def _symbols(value):
-    return {symbol for size in value.shape or () if isinstance(size, Unknown) for symbol in size.symbols}
 
 
 class Observer:
@@ -30,12 +27,14 @@ class Observer:
 
     def attach(self, graph):
         """Gives each node a follower that is shown its inputs and outputs."""
-        in_loops, lasting = set(), set()  # a size that a loop makes may change with each turn
+        in_loops, lasting, seen = set(), set(), set()
         for node in graph.in_order():
+            new = set().union(*(symbols_of(value.shape) for value in node.outputs)) - seen
+            seen |= new
             if node.op == "Enter" or (node.op != "Exit" and in_loops.intersection(node.predecessors())):
                 in_loops.add(node)
-            elif node.op != "Exit":
-                lasting.update(*map(_symbols, node.outputs))
+            else:  # a size that a loop makes may change with each turn
+                lasting |= new
             shown = [v for v in (*node.inputs, *node.outputs) if v.dtype in _TYPES and v.shape is not None]
             if node.op not in CONTROL_FLOW and node.inputs and any(value.node is node for value in shown):
                 self._show(graph, node, shown, lasting)
@@ -46,7 +45,9 @@ class Observer:
         self._functions.append(check)
         types = tuple(value.dtype for value in values)
         token = script_ops._py_funcs.insert(check)
-        graph.add(Builder(graph, node).node("PyFunc", values, [], token=token, Tin=types, Tout=()))
+        graph.add(
+            Builder(graph, node).node("PyFunc", values, [], token=token, Tin=types, Tout=(), **{KEPT: True})
+        )
 
     def _check(self, node, shapes, lasting, *arrays):
         self.count += len(arrays)

@@ -128,7 +128,9 @@ def einsum(s, x):
 @kind(range(2, 6), linear=True)
 def transpose(s, x):
     last = s.rank - 1
-    return tf.transpose(x, s.pick([0, last, *range(1, last)], [0, *range(2, s.rank), 1], s.shuffled(range(s.rank))))
+    return tf.transpose(
+        x, s.pick([0, last, *range(1, last)], [0, *range(2, s.rank), 1], s.shuffled(range(s.rank)))
+    )
 
 
 @kind(linear=True)
@@ -181,7 +183,9 @@ def enlarged(s, x):
         lambda: tf.pad(x, [(0, count - 1) for count in counts], constant_values=2),
         lambda: tf.tile(x, counts),
         lambda: tf.repeat(x, 2, s.axis()),
-        lambda: tf.broadcast_to(x, [2, *(3 if n == 1 else dim for n, dim in zip(s.shape, s.dims(x), strict=True))]),
+        lambda: tf.broadcast_to(
+            x, [2, *(3 if n == 1 else dim for n, dim in zip(s.shape, s.dims(x), strict=True))]
+        ),
     )()
 
 
@@ -224,7 +228,9 @@ def _window(s, explicit):
     padding = s.pick("SAME", "VALID") if min(s.smallest[1:-1]) >= size else "SAME"
     if explicit and s.maybe(0.2):
         padding = [(size - 1, s.pick(*range(size)))] * count
-    return lambda x: Window(tuple(x.shape[1:-1]), (size,) * count, (stride,) * count, (1,) * count, padding), (
+    return lambda x: Window(
+        tuple(x.shape[1:-1]), (size,) * count, (stride,) * count, (1,) * count, padding
+    ), (
         size,
         stride,
         padding if isinstance(padding, str) else [(0, 0), *padding, (0, 0)],
@@ -273,14 +279,18 @@ def branches_that_differ(s, x):
     """Each may leave another shape, or another rank."""
     other, w = s.partner(), s.weight(s.pick(1, 3))
     bodies = [
-        lambda: x + other,
-        lambda: x[..., None] * w,
+        lambda: x * 2 + s.other(),
         lambda: tf.reduce_sum(x, s.some_axes(), True) * 2 + 1,
-        lambda: tf.concat([x[None], x[None]], 0) - 1,
-        lambda: other * 2,
+        lambda: tf.concat([x, x], s.axis()) - 1 if s.rank else x - 1,
+        lambda: tf.transpose(x),
     ]
+    if s.forward_only:  # TensorFlow cannot differentiate these
+        bodies += [lambda: x + other, lambda: x[..., None] * w, lambda: other * 2]
+    elif s.rank and s.shape[-1]:
+        kernel = s.kernel(s.shape[-1], s.size())
+        bodies += [lambda: tf.einsum("...a,ab->...b", x, kernel)] * 2
     one, another = (s.again(body) for body in s.shuffled(bodies)[:2])
-    return tf.cond(s.pick(lambda: s.flag() > 0, lambda: tf.size(x) % 2 == 0)(), one, another)
+    return tf.cond(s.pick(lambda: s.flag() > 0, lambda: tf.equal(tf.size(x) % 2, 0))(), one, another)
 
 
 @kind(range(1, 6), linear=True)

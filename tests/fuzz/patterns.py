@@ -1,7 +1,7 @@
 """The steps of random programs that are several ops: each pattern that the rules know, and its near misses.
 
-Their first axis is the batch. Where stock TensorFlow has no float64 kernel, or a doubtful one, `s.spelled_out`
-selects the mathematics.
+Their first axis is the batch. Where stock TensorFlow has no float64 kernel, or a doubtful one,
+`s.spelled_out` selects the mathematics.
 """
 
 import math

@@ -1,5 +1,7 @@
 """Takes the steps of a program: eagerly or in a graph, in float64 or in float32."""
 
+import contextlib
+
 import numpy as np
 import tensorflow as tf
 
@@ -14,7 +16,7 @@ _MOVED_BY = {"fp32": 2.0**-19, "bf16": 2.0**-7, "whole": 0}
 
 class Run:
     def __init__(self, program, dtype, spelled_out=False, moved=0, is_drawing=False):
-        """If `spelled_out`, windows and norms are made of simple ops. `moved` seeds a change to all numbers."""
+        """`spelled_out` makes windows and norms of simple ops. `moved` seeds a change to all numbers."""
         self.program, self.dtype, self.spelled_out, self._moved = program, dtype, spelled_out, moved
         self.is_drawing, self.variables = is_drawing, {}
         self.fetched, self.awaited, self.given = [], [], {}
@@ -38,19 +40,31 @@ class Run:
         """A `positive` of None makes a reference variable, where there are such."""
         if key not in self.variables:
             self.program.variables[key] = how
-            options = {"trainable": how[2] is False, "use_resource": how[2] is not None or tf.executing_eagerly()}
+            options = {
+                "trainable": how[2] is False,
+                "use_resource": how[2] is not None or tf.executing_eagerly(),
+            }
             self.variables[key] = tf.compat.v1.Variable(self.values(key, how), **options)
         return self.variables[key]
 
     def input(self, key, shapes, rng):
-        """Of these shapes in the calls. Sizes that differ between them are not declared, nor are a few others."""
-        declared = [None if len(set(sizes)) > 1 or rng.random() < 0.2 else sizes[0] for sizes in zip(*shapes, strict=True)]
+        """Of these shapes in the calls. Sizes that differ are not declared, nor are a few others."""
+        declared = [
+            None if len(set(sizes)) > 1 or rng.random() < 0.2 else sizes[0]
+            for sizes in zip(*shapes, strict=True)
+        ]
         self.program.inputs.setdefault(key, ([*shapes, *shapes[-1:] * (CALLS - len(shapes))], declared))
         return tf.constant(self.fed(key, int(self.call))) if self.is_drawing else self.given[key]
 
     def fed(self, key, call):
         values = self.values(key, (self.program.inputs[key][0][call], 1, False), call)
-        if self.program.poison and key == (0, 0) and call == CALLS - 1 and values.size and not self.is_drawing:
+        if (
+            self.program.poison
+            and key == (0, 0)
+            and call == CALLS - 1
+            and values.size
+            and not self.is_drawing
+        ):
             values.flat[self.program.seed % values.size] = self.program.poison
         return values
 
@@ -73,13 +87,19 @@ class Run:
         used = {step.operand for step in self.program.steps if step.seed % 8}
         shapes = self.program.shapes
         # Whatever fails in the last call must be needed.
-        results = [y for i, y in enumerate(values) if i and (i not in used or len(shapes[i]) < len(shapes[i - 1]))]
-        self.fetched += [tf.shape(y) for y, step in zip(values[1:], self.program.steps, strict=True) if step.seed % 7 == 0]
+        results = [
+            y for i, y in enumerate(values) if i and (i not in used or len(shapes[i]) < len(shapes[i - 1]))
+        ]
+        self.fetched += [
+            tf.shape(y) for y, step in zip(values[1:], self.program.steps, strict=True) if step.seed % 7 == 0
+        ]
         return results
 
     def _loss(self):
         results = self._forward()
-        terms = (lambda y: y, lambda y: y * y, tf.sin)[self.program.seed % (2 if self.program.numbers == "whole" else 3)]
+        terms = (lambda y: y, lambda y: y * y, tf.sin)[
+            self.program.seed % (2 if self.program.numbers == "whole" else 3)
+        ]
         return results, tf.add_n([tf.reduce_sum(terms(y)) for y in results])
 
     def _penalty(self):
@@ -107,11 +127,19 @@ class Run:
         if self.program.mode == "forward":
             results = self._forward()
         else:
-            with tf.GradientTape() as tape:
-                tape.watch(inputs)
+            # No tape can follow TensorFlow 1's control flow.
+            tape = (
+                None
+                if self.program.runner == "session_v1" and not tf.executing_eagerly()
+                else tf.GradientTape()
+            )
+            with tape or contextlib.nullcontext():
+                tape and tape.watch(inputs)
                 results, loss = (self._penalty if self.program.mode == "penalty" else self._loss)()
             sources = self.given | {key: w for key, w in self.variables.items() if w.trainable}
-            found = tape.gradient(loss, list(sources.values()), unconnected_gradients="zero")
+            found = (tape.gradient if tape else tf.gradients)(
+                loss, [*sources.values()], unconnected_gradients="zero"
+            )
             gradients = dict(zip(sources, map(tf.convert_to_tensor, found), strict=True))
         if self.program.mode == "train":
             for key in [key for key in gradients if key in self.variables][:2]:

@@ -13,6 +13,8 @@ from tensorflow.python.ops import control_flow_util, control_flow_util_v2
 from tests.fuzz.program import CALLS
 from tests.fuzz.run import Run
 
+UNTRACED = "before it runs, it raises"
+
 
 def _aligned_copy(values):
     memory = np.zeros(values.size + 16, values.dtype)
@@ -82,7 +84,9 @@ def _in_session(program, specs):
         run = Run(program, tf.float32)
         fetches = run(*fed)
         session.run([w.initializer for w in run.variables.values()])
-        return _outcomes(run, lambda *values: session.run(fetches, dict(zip(fed, values, strict=True))), session.run)
+        return _outcomes(
+            run, lambda *values: session.run(fetches, dict(zip(fed, values, strict=True))), session.run
+        )
 
 
 def _stock_load(directory):
@@ -91,9 +95,18 @@ def _stock_load(directory):
 
 
 def as_users_do(program, load=_stock_load, before_call=lambda: None):
-    """In float32, by the program's runner."""
+    """In float32, by the program's runner. TensorFlow cannot trace every program that it can run eagerly."""
+    try:
+        return _by_runner(program, load, before_call)
+    except (ValueError, LookupError) as error:
+        return [f"{UNTRACED} {type(error).__name__}"]
+
+
+def _by_runner(program, load, before_call):
     shapes = [declared for _, declared in program.inputs.values()]
-    specs = [tf.TensorSpec(shape, tf.float32 if i else tf.int32, f"x{i}") for i, shape in enumerate([[], *shapes])]
+    specs = [
+        tf.TensorSpec(shape, tf.float32 if i else tf.int32, f"x{i}") for i, shape in enumerate([[], *shapes])
+    ]
     if program.in_session:
         with mock.patch.object(control_flow_util, "ENABLE_CONTROL_FLOW_V2", program.runner == "session"):
             return _in_session(program, specs)
@@ -107,6 +120,8 @@ def as_users_do(program, load=_stock_load, before_call=lambda: None):
             tf.saved_model.save(module, directory, function)
             model = load(directory)
         return _outcomes(run, lambda *values: dict(model(**{f"x{i}": x for i, x in enumerate(values)})))
-    with mock.patch.object(control_flow_util_v2, "_DISABLE_LOWER_USING_SWITCH_MERGE", program.runner == "unlowered"):
+    with mock.patch.object(
+        control_flow_util_v2, "_DISABLE_LOWER_USING_SWITCH_MERGE", program.runner == "unlowered"
+    ):
         call = _on_tensors(function.get_concrete_function())
     return _outcomes(run, lambda *values: (before_call(), call(*values))[1])

@@ -92,7 +92,10 @@ class Site:
 
     def some_axes(self):
         """In any order, counted from either end."""
-        return [axis - self.rank * self.maybe(0.3) for axis in self.shuffled(range(self.rank))[: self.pick(1, 1, 2, 3)]]
+        return [
+            axis - self.rank * self.maybe(0.3)
+            for axis in self.shuffled(range(self.rank))[: self.pick(1, 1, 2, 3)]
+        ]
 
     def axes(self):
         """Those that a norm or a pool would take."""
@@ -155,13 +158,20 @@ class Site:
         match self.pick("value", "value", "weight", "weight", "input"):
             case "value":
                 sizes = [(value, _broadcast(its[0], self._shapes[0])) for value, its in self._earlier]
-                return self.pick(*(value for value, size in sizes if size is not None and size <= MOST_ELEMENTS))
+                return self.pick(
+                    *(value for value, size in sizes if size is not None and size <= MOST_ELEMENTS)
+                )
             case "weight":
-                sizes = [self.pick(1, 3) if size == 1 else self.pick(1, size or 1, size or 1) for size in self.shape]
+                sizes = [
+                    self.pick(1, 3) if size == 1 else self.pick(1, size or 1, size or 1)
+                    for size in self.shape
+                ]
                 return self.weight(*more, *sizes[start:])
         # Each of its sizes is the operand's, or is 1 in some calls, or stretches the operand's.
         shapes = [(*more, *(self._facing(size) for size in shape[start:])) for shape in self._shapes]
-        return self._run.input((self._path, self._rng.getrandbits(32)), shapes[: len(self._shapes)], self._rng)
+        return self._run.input(
+            (self._path, self._rng.getrandbits(32)), shapes[: len(self._shapes)], self._rng
+        )
 
     def _facing(self, size):
         return self.pick(1, 1, 3) if size == 1 else self.pick(size, size, size, 1)

@@ -18,11 +18,11 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context, execute
 
-from tests.safety.judge import compare
+from tests.fuzz.draw import of_steps
+from tests.fuzz.judge import run_ours
+from tests.fuzz.program import KINDS
+from tests.fuzz.runners import bare_kernels
 from tests.safety.memory import limit_memory
-from tests.safety.recipe import Inconclusive, Recipe, Step
-from tests.safety.runners import bare_kernels
-from tests.safety.steps import KINDS
 from tests.support import normal, traced, watching
 from tf_cpuopt import native, ops
 from tf_cpuopt.graph import attributes
@@ -110,22 +110,18 @@ def _chain_in_bytes(x):
 
 
 def _made_by_rules():
-    small = [
-        Recipe([Step(kind, seed)], mode=mode)
-        for kind in KINDS
-        for seed, mode in enumerate(["forward", "forward", "train"])
-    ]
-    large = [
-        Recipe([Step(kind), Step("norm")], (12, 12, 8), (16, 16), mode="backward")
-        for kind in ("conv_block", "dense")
-    ]
-    rounding = [recipe._replace(precision="bf16") for recipe in small[::3] + large]
+    settings = [{}, {}, {"mode": "train"}]
+    small = [([kind], (2, 4, 5, 8), seed, how) for kind in KINDS for seed, how in enumerate(settings)]
+    small += [([kind], shape, 0, {}) for kind, shape in [("attention", (2, 5, 8)), ("cross_entropy", (2, 8))]]
+    small += [(["embedding"], (2, 8), 0, {})]
+    large = [([kind, "norm"], (16, 12, 12, 8), 0, {"mode": "backward"}) for kind in ("conv_block", "dense")]
+    rounding = [(*plan, how | {"numbers": "bf16"}) for *plan, how in small[::3] + large]
     with watching() as rewrites:
         traced(_chain_in_bytes, image := normal(2, 5, 5, 8))(image)
     nodes = rewrites.nodes
-    for recipe in small + large + rounding:
-        with contextlib.suppress(Inconclusive):
-            nodes += compare(recipe).nodes
+    for names, shape, seed, how in small + large + rounding:
+        if KINDS[names[0]].is_pattern and (program := of_steps(names, shape, seed, **how)).steps:
+            nodes += run_ours(program)[1].nodes
     for node in nodes:
         shapes = [_shape_of(value) for value in node.inputs]
         if node.is_ours and None not in shapes:

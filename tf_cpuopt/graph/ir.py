@@ -14,7 +14,7 @@ from tf_cpuopt.graph import attributes
 from tf_cpuopt.graph.sizes import Shape
 
 FLOAT, INT32, INT64, BOOL = types_pb2.DT_FLOAT, types_pb2.DT_INT32, types_pb2.DT_INT64, types_pb2.DT_BOOL
-BFLOAT16, HALF = types_pb2.DT_BFLOAT16, types_pb2.DT_HALF
+BFLOAT16, HALF, DOUBLE = types_pb2.DT_BFLOAT16, types_pb2.DT_HALF, types_pb2.DT_DOUBLE
 BYTES = types_pb2.DT_INT8, types_pb2.DT_QINT8  # of quantized weights
 FLOATS = FLOAT, BFLOAT16  # the types of our ops' activations
 
@@ -112,7 +112,7 @@ class Node:
     @property
     def is_pure(self) -> bool:
         """Whether it need not run when nothing reads it."""
-        return not self.foreign and (self.is_constant or (bool(self.outputs) and _is_pure(self.op)))
+        return not self.foreign and (self.is_constant or (bool(self.outputs) and is_pure(self.op)))
 
     def typed_together(self) -> Iterator[tuple[str, bool, Sequence[Value]]]:
         """For each argument whose type is an attribute: that one's name, whether it is a list, the values."""
@@ -145,7 +145,7 @@ def _may_wait(op: str) -> bool:
 
 
 @functools.cache
-def _is_pure(op: str) -> bool:
+def is_pure(op: str) -> bool:
     definition = attributes.op_definition(op)
     if definition is None or definition.is_stateful or op in CONTROL_FLOW or op.startswith("Placeholder"):
         return False
@@ -157,7 +157,7 @@ class Graph:
         self.nodes: dict[Node, None] = {}
         self.original_names: set[str] = set()
         self.has_control_flow = False
-        self.is_stored = False  # whether the result goes into a SavedModel
+        self.is_stored = False  # whether it is rewritten ahead of time, and so may hold no internal op
         self.fired: Counter[str] = Counter()
         self.reasons: dict[Node, str] = {}  # why a rule that came close declined a node
         self.precision = "fp32"  # the value that ops which multiply get for their attribute of this name

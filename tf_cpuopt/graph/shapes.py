@@ -114,6 +114,11 @@ _RULES: dict[str, Callable[[Node], _Partial]] = {
 }
 
 
+def is_understood(op: str) -> bool:
+    """Whether Grappler too keeps apart the new sizes that it gives."""
+    return op in _RULES or op == "BroadcastGradientArgs"
+
+
 class ShapeReader:
     """Turns TensorFlow's shapes, in which equal negative sizes are equal, into ours. Producers go first."""
 
@@ -124,6 +129,8 @@ class ShapeReader:
         better = _RULES[node.op](node) if node.op in _RULES else None
         if better is not None and any(isinstance(size, int) and size < 0 for size in better):
             better = None
+        # The last two outputs of a batch norm's gradient are unused, and do not have the shapes declared.
+        inferred = inferred[:3] if node.op.startswith("FusedBatchNormGrad") else inferred
         for value, shape in zip(node.outputs, inferred, strict=False):
             sizes = [-1] * len(better or ()) if shape.unknown_rank else [dim.size for dim in shape.dim]
             if shape.unknown_rank and better is None:

@@ -52,6 +52,10 @@ def static(sizes: Sequence[Size] | None) -> tuple[int, ...] | None:
     return known if sizes is not None and len(known) == len(sizes) else None
 
 
+def symbols_of(shape: Shape | None) -> set[int]:
+    return {symbol for size in shape or () if isinstance(size, Unknown) for symbol in size.symbols}
+
+
 def without_leading_ones(shape: Shape) -> Shape:
     return tuple(itertools.dropwhile(lambda size: size == 1, shape))
 

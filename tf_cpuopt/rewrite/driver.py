@@ -18,7 +18,8 @@ class Sweep:
     rules: Sequence[Rule]
     consumers_first: bool = False  # so that a large pattern is found before the small ones inside it
 
-    def run(self, graph: Graph, skipped: Collection[str]) -> None:
+    def run(self, graph: Graph, skipped: Collection[str]) -> Rule | None:
+        """Each rewrite keeps the meaning, so rules that do not settle are only stopped. Returns the last."""
         by_op = defaultdict(list)
         for rule in self.rules:
             for op in rule.pattern.root_ops() if rule.name not in skipped else ():
@@ -32,9 +33,10 @@ class Sweep:
             for rule in by_op[node.op]:
                 if (made := rule.apply(graph, node)) is not None:
                     if (allowed := allowed - 1) < 0:
-                        raise RuntimeError(f"The rules do not settle; the last was {rule.name}")
+                        return rule
                     pending += reversed(made)
                     break
+        return None
 
 
 # A phase that does more than one pattern can say. Its name is that of the function.
@@ -58,7 +60,8 @@ class Remapper:
             graph.on_replacement = verify.replacement
         for phase in self._phases:
             if isinstance(phase, Sweep):
-                phase.run(graph, self.skipped)
+                if (restless := phase.run(graph, self.skipped)) and self.verifies:
+                    raise verify.MalformedGraphError(f"The rules do not settle; the last was {restless.name}")
             elif phase.__name__ not in self.skipped:
                 phase(graph)
             if self.verifies:

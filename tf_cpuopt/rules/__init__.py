@@ -12,6 +12,7 @@ from tf_cpuopt.rules import (
     elementwise,
     epilogue,
     gather,
+    grappler,
     image,
     layout,
     losses,
@@ -20,7 +21,6 @@ from tf_cpuopt.rules import (
     narrow,
     norm,
     pool,
-    ports,
     precision,
     program,
     projections,
@@ -84,7 +84,8 @@ PHASES: list[Sweep | Pass] = [
     narrow.narrow,
     chain.chains,
     regions.regions,
-    ports.guard_ports,
+    grappler.guard_sizes,
+    grappler.guard_ports,
 ]
 
 # A graph with none of these ops never reaches Python.

@@ -89,6 +89,7 @@ _elementwise = one_of(
 
 @rule(_elementwise(_transposed) | _elementwise(ANY, _transposed))
 def sink_through_elementwise(b: Builder, x: Value, perm: tuple[int, ...]) -> Value:
+    require(x.rank == len(perm), "the input's rank is not known")  # or the transpose would have to stay too
     require(not is_broadcast_to(permuted(x.shape, perm), b.shape) and is_elementwise(b.root))
     return _sunk(b, perm, [_untransposed(b, operand, perm) for operand in b.root.inputs])
 

@@ -1,7 +1,7 @@
 """A Shape needs its input's sizes, not its values, but keeps it from being fused. This unties them."""
 
 from tf_cpuopt.graph.ir import CONTROL_FLOW, Graph, Node, Value
-from tf_cpuopt.graph.sizes import Shape, Size, Unknown
+from tf_cpuopt.graph.sizes import Shape, Size, Unknown, symbols_of
 from tf_cpuopt.rewrite.builder import Builder
 from tf_cpuopt.rewrite.rule import known
 
@@ -17,7 +17,7 @@ def _sources(value: Value, of_inputs: list[_Sources]) -> _Sources:
         inherited = {}
     unknown = [size for size in value.shape or () if isinstance(size, Unknown)]
     # A size that a reshape has multiplied into another may come back.
-    symbols = {symbol for size in unknown for symbol in size.symbols}
+    symbols = symbols_of(value.shape)
     found: _Sources = {
         s: v for s, v in inherited.items() if isinstance(s, Unknown) and symbols >= set(s.symbols)
     }

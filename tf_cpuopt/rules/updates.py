@@ -1,6 +1,7 @@
 """Joins the reads, arithmetic and assignments of an optimizer's step into one pass over its variables."""
 
 import heapq
+from typing import Any
 
 from tf_cpuopt.graph.ir import FLOAT, Graph, Node, Value
 from tf_cpuopt.graph.sizes import Shape, static
@@ -21,10 +22,12 @@ def _shape(node: Node) -> Shape | None:
 
 def _declared_shape(handle: Value) -> Shape | None:
     node = variable_of(handle).node
-    attr = node.source.attr if node.source else {}
-    shapes = attr["_handle_shapes"].list.shape if "_handle_shapes" in attr else ()
-    shapes = [attr["shape"].shape] if node.op == "VarHandleOp" else shapes
-    return tuple(dim.size for dim in shapes[0].dim) if len(shapes) == 1 and shapes[0].dim else None
+    attr: Any = node.source.attr if node.source else {}
+    if node.op == "VarHandleOp":
+        shapes = [attr["shape"].shape]
+    else:
+        shapes = list(attr["_handle_shapes"].list.shape) if "_handle_shapes" in attr else []
+    return next((tuple(dim.size for dim in shape.dim) for shape in shapes if shape.dim), None)
 
 
 def _is_own_shape(node: Node) -> bool:

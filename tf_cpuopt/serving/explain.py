@@ -21,6 +21,7 @@ from tf_cpuopt.serving.freeze import rewrite_function
 from tf_cpuopt.serving.profile import NodeTime, profile
 from tf_cpuopt.serving.report import Report, Row
 from tf_cpuopt.serving.signature import Signature
+from tf_cpuopt.serving.state import changes_more_than_variables, nodes_reached, on_copies, random_state_kept
 
 # These compute nothing.
 _PLUMBING = {"_Arg", "_Retval", "Const", "Placeholder", "NoOp", "ReadVariableOp", "CpuoptReadWeight"}
@@ -41,8 +42,9 @@ def _signature_call(
     path: source.PathLike, name: str, inputs: Sequence[Any]
 ) -> tuple[Callable[..., Any], Sequence[Any]]:
     with source.as_saved_model(path) as directory:
-        signature = Signature(source.serving_graph(source.read(directory)), name)
-        model = tf.saved_model.load(str(directory))
+        graph = source.serving_graph(source.read(directory))
+        signature = Signature(graph, name)
+        model = tf.saved_model.load(str(directory), list(graph.meta_info_def.tags))
     names = [port.name for port in signature.inputs]
     arguments = (
         signature.bind(inputs, {})
@@ -96,8 +98,7 @@ def _planned_algorithm(node: Node) -> str:
 
 def _reason(graph: Graph, node: Node) -> str:
     if node.foreign:
-        compiled = node.source is not None and any(name.startswith("_Xla") for name in node.source.attr)
-        return "compiled by XLA" if compiled else "placed on another device"
+        return node.foreign
     if node.op in ("If", "StatelessIf", "While", "StatelessWhile", "Case", "StatelessCase"):
         return "control flow; its body is listed separately"
     if node in graph.reasons:
@@ -147,11 +148,13 @@ def _median_ms(calls: Sequence[Callable[[], object]]) -> list[float]:
     return [float(np.median(taken)) * 1e3 for taken in times]
 
 
+@random_state_kept()
 def explain(subject: Any, *example_inputs: Any, signature: str = "serving_default") -> Report:
     """For a Keras model, a function, or the path of a model.
 
-    With arrays or tensors as inputs it also runs the subject, several times, to see where the time goes.
-    A tf.TensorSpec gives an input's shape without that.
+    With arrays or tensors as inputs it also runs the subject, several times, to see where the time goes:
+    on copies of its variables, and not at all if it would change anything else. A tf.TensorSpec gives an
+    input's shape without that.
     """
     inputs: Sequence[Any] = example_inputs
     if isinstance(subject, str | os.PathLike):
@@ -169,17 +172,20 @@ def explain(subject: Any, *example_inputs: Any, signature: str = "serving_defaul
 
     concrete = trace()
     graphs = _rewritten_graphs(concrete)
-    if not example_inputs or any(isinstance(x, tf.TensorSpec) for x in tf.nest.flatten(inputs)):
+    definition = concrete.graph.as_graph_def()
+    has_values = example_inputs and not any(isinstance(x, tf.TensorSpec) for x in tf.nest.flatten(inputs))
+    if not has_values or any(
+        map(changes_more_than_variables, nodes_reached(definition.node, definition.library))
+    ):
         return Report([row for graph in graphs for row in _rows(graph, {})])
-
-    stock = trace()
+    stock, ours = on_copies(trace(), inputs), on_copies(concrete, inputs)
     with hook.paused():
-        stock(*inputs)
-    concrete(*inputs)
-    before, after = _median_ms([lambda: stock(*inputs), lambda: concrete(*inputs)])
-    times = profile(lambda: concrete(*inputs))
+        stock()
+    ours()
+    before, after = _median_ms([stock, ours])
+    times = profile(ours)
     by_op: Counter[str] = Counter()
-    for timed in profile(lambda: stock(*inputs)).values():
+    for timed in profile(stock).values():
         by_op[timed.op] += timed.seconds * 1e3  # type: ignore[assignment]
     rows = [row for graph in graphs for row in _rows(graph, times)]
     return Report(rows, before, after, dict(by_op.most_common()))

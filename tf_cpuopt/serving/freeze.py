@@ -1,4 +1,4 @@
-"""Rewrites a function ahead of time, with the small variables that nothing writes made constants."""
+"""Rewrites a function ahead of time. For `load`, the small variables that it only reads become constants."""
 
 import ctypes
 import functools
@@ -15,11 +15,11 @@ from tf_cpuopt.rewrite.builder import Builder
 from tf_cpuopt.rewrite.driver import Remapper
 from tf_cpuopt.rules import PHASES
 from tf_cpuopt.rules.simplify import identities
-from tf_cpuopt.serving import source
 from tf_cpuopt.serving.signature import POSITION, argument_order, call_node
 
 _List = attr_value_pb2.AttrValue.ListValue
 
+_READS = ("ReadVariableOp", "CpuoptReadWeight")
 # Larger weights stay in the checkpoint: a graph is limited to 2 GB, and is held in several copies.
 _LARGEST_FROZEN = 64 << 10
 _MOST_FROZEN = 16 << 20
@@ -28,7 +28,7 @@ _MOST_FROZEN = 16 << 20
 def _freeze(graph: Graph, values: Mapping[int, np.ndarray]) -> None:
     identities(graph)
     for read in list(graph.nodes):
-        handle = read.inputs[0].node if read.op == "ReadVariableOp" else None
+        handle = read.inputs[0].node if read.op in _READS else None
         if handle is None or handle.op != "_Arg" or handle.attrs["index"] not in values:
             continue
         constant = Builder(graph, read).constant(values[handle.attrs["index"]], read.output.dtype)
@@ -61,7 +61,8 @@ def rewrite_function(
     remapper = Remapper(PHASES, [*hook.remapper.skipped, *skipped]) if skipped else hook.remapper
 
     def remap(graph: Graph, is_body: bool) -> None:
-        if not is_body:
+        graph.is_stored = True
+        if not is_body and frozen:
             _freeze(graph, frozen)
         prepare(graph)
         remapper.run(graph)
@@ -81,10 +82,6 @@ class Freezer:
         self._graph, self._session = graph, session
         self._functions = {function.signature.name: function for function in graph.graph_def.library.function}
         self._written_arguments = functools.cache(self._find_written_arguments)
-        calls = filter(None, (call_node(graph, name) for name in source.signature_names(graph)))
-        self._written = {
-            call.input[i] for call in calls for i in self._written_arguments(call.attr["f"].func.name)
-        }
         self._variables = {
             node.name: tf.TensorSpec(node.attr["shape"].shape, node.attr["dtype"].type)
             for node in graph.graph_def.node
@@ -96,7 +93,7 @@ class Freezer:
         function, written = self._functions[name], set()
         positions = {argument.name: index for index, argument in enumerate(function.signature.input_arg)}
         for node in function.node_def:
-            if node.op not in ("ReadVariableOp", "ResourceGather", "VariableShape"):
+            if node.op not in (*_READS, "ResourceGather", "VariableShape"):
                 calls = node.op.endswith("PartitionedCall")
                 slots = self._written_arguments(node.attr["f"].func.name) if calls else range(len(node.input))
                 written |= {positions[node.input[slot]] for slot in slots if node.input[slot] in positions}
@@ -113,7 +110,7 @@ class Freezer:
                 with self._session.graph.as_default() as graph:
                     handle = graph.get_tensor_by_name(f"{name}:0")
                     reads[index] = tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype)
-        return dict(self._session.run(reads))
+        return dict(self._session.run(reads)) if reads else {}
 
     def rewritten(
         self,
@@ -121,9 +118,12 @@ class Freezer:
         precision: str,
         kept: Mapping[str, str] | None = None,
         skipped: Collection[str] = (),
+        freezes: bool = False,
     ) -> tuple[function_pb2.FunctionDefLibrary, list[str]]:
         """The signature's function, last, after those that it needs and the model lacks; and the names of
         the layers that have the attribute `precision`. Those in `kept` get its value instead.
+
+        Only a function that no one else can reach may be one that `freezes`.
         """
 
         def prepare(graph: Graph) -> None:
@@ -131,9 +131,8 @@ class Freezer:
 
         call = call_node(self._graph, signature)
         names = {index: name for index, name in enumerate(call.input) if name in self._variables}
-        frozen = self._small_values(
-            {index: name for index, name in names.items() if name not in self._written}
-        )
+        written = {call.input[index] for index in self._written_arguments(call.attr["f"].func.name)}
+        frozen = self._small_values({i: name for i, name in names.items() if freezes and name not in written})
         variables = {index: self._variables[name] for index, name in names.items()}
         library, graphs = rewrite_function(
             self._graph.graph_def.library, call.attr["f"].func.name, variables, frozen, prepare, skipped

@@ -31,6 +31,7 @@ def sensitive_layers(
     The tolerance must hold both on this CPU and on one where every layer gains by rounding.
     """
     freezer, keys = Freezer(graph, session), trials.keys(signature)
+    ports = Signature(graph, signature.name)  # in a TensorFlow 1 model, its outputs have moved
     apart = ("projections", "narrow", "chains", "regions")  # so that each layer is a node of its own
     all_reduced, layers = freezer.rewritten(signature.name, precision, skipped=apart)
 
@@ -39,7 +40,7 @@ def sensitive_layers(
         for node in (node for function in library.function for node in function.node_def):
             if node.name != layer and node.name in layers and "precision" in node.attr:
                 node.attr["precision"].s = b"fp32"
-        return add_call(session, graph, signature, library)
+        return add_call(session, graph, ports, library)
 
     def results(fetches: list[str], calls: int | None = None) -> dict[Key, Any]:
         return answers(lambda s: Model(session, s, fetches), {signature: trials.calls[signature][:calls]})
@@ -49,7 +50,7 @@ def sensitive_layers(
         where_faster = ATTRIBUTES[precision], {layer: ATTRIBUTES[name] for layer, name in kept.items()}
         for attributes in [always] if always == where_faster else [always, where_faster]:
             library, _ = freezer.rewritten(signature.name, *attributes)
-            yield trials.errors(results(add_call(session, graph, signature, library)), keys, tolerance)
+            yield trials.errors(results(add_call(session, graph, ports, library)), keys, tolerance)
 
     def fewest(kept: Callable[[int], Mapping[str, str]], least: int, allowed: float) -> int:
         def suffices(count: int) -> bool:

@@ -42,6 +42,8 @@ class Model:
         self, session: tf.compat.v1.Session, signature: Signature, fetches: list[str] | None = None
     ) -> None:
         self.signature = signature
+        if not signature.outputs:
+            raise ValueError(f"The signature '{signature.name}' has no outputs, so a call could show nothing")
         self._names = [port.name for port in signature.outputs]
         feeds = [port.tensor for port in signature.inputs]
         options = config_pb2.CallableOptions(
@@ -79,11 +81,11 @@ def add_call(
     inputs = {
         name: session.graph.get_tensor_by_name(name if ":" in name else f"{name}:0") for name in call.input
     }
+    wanted = [port.tensor for port in signature.outputs if port.tensor.partition(":")[0] == call.name]
     with session.graph.as_default():
-        outputs = tf.graph_util.import_graph_def(
-            addition, inputs, [port.tensor for port in signature.outputs], f"{scope}_call"
-        )
-    return [output.name for output in outputs]
+        outputs = tf.graph_util.import_graph_def(addition, inputs, wanted, f"{scope}_call")
+    made = {name: output.name for name, output in zip(wanted, outputs, strict=True)}
+    return [made.get(port.tensor, port.tensor) for port in signature.outputs]
 
 
 def load(path: source.PathLike, signature: str = "serving_default") -> Model:
@@ -92,12 +94,14 @@ def load(path: source.PathLike, signature: str = "serving_default") -> Model:
         graph = source.serving_graph(source.read(directory))
         ports = Signature(graph, signature)
         session = open_session(directory, graph)
+    optimized = source.format_version(graph)
     if call_node(graph, signature) is None:
         return Model(session, ports)  # a TensorFlow 1 graph, which the remapper gets as any session's
     with hook.paused():
-        if not native.configuration["enabled"] or source.format_version(graph):
+        if not native.configuration["enabled"] or not graph.HasField("object_graph_def"):
             return Model(session, ports)
-        library, _ = Freezer(graph, session).rewritten(
-            signature, ATTRIBUTES[native.configuration["precision"]]
-        )
+        precision = ATTRIBUTES["fp32" if optimized else native.configuration["precision"]]
+        # An optimized model has passed its check as it is.
+        skipped = set(hook.remapper.rule_names) - {"constant_weights"} if optimized else ()
+        library, _ = Freezer(graph, session).rewritten(signature, precision, skipped=skipped, freezes=True)
         return Model(session, ports, add_call(session, graph, ports, library))

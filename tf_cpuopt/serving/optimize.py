@@ -1,10 +1,9 @@
 """`optimize`: a SavedModel whose signatures' functions are rewritten, and which is otherwise a copy."""
 
-import contextlib
+import copy
 import logging
 import shutil
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,18 +11,24 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.protobuf import meta_graph_pb2
 
+from tf_cpuopt.graph.ir import BFLOAT16, HALF
 from tf_cpuopt.rules.precision import ATTRIBUTES
+from tf_cpuopt.rules.widen import MULTIPLY
 from tf_cpuopt.serving import source as sources
+from tf_cpuopt.serving import version_1
 from tf_cpuopt.serving.freeze import Freezer
 from tf_cpuopt.serving.gate import sensitive_layers
 from tf_cpuopt.serving.load import open_session
 from tf_cpuopt.serving.signature import call_node
 from tf_cpuopt.serving.staging import staged
+from tf_cpuopt.serving.state import nodes_reached
 from tf_cpuopt.serving.trials import Trials
 
 log = logging.getLogger("tf_cpuopt")
 
 DEFAULT_TOLERANCES = {"fp32": 1e-3, "bf16": 1e-2, "int8": 3e-2}
+# A mixed-precision source rounds after every op, and is itself about this far from the exact answer.
+_OWN_ROUNDING = {BFLOAT16: 5e-2, HALF: 1e-2}
 
 
 @dataclass(frozen=True)
@@ -38,22 +43,10 @@ class Optimized:
     kept_in_bf16: dict[str, list[str]]
 
 
-@contextlib.contextmanager
-def _with_functions(directory: Path) -> Iterator[Path]:
-    """Saves a TensorFlow 1 model again, which turns each signature into a function."""
-    graph = sources.serving_graph(sources.read(directory))
-    if graph.HasField("object_graph_def"):
-        yield directory
-        return
-    if any(node.op in ("Variable", "VariableV2") for node in graph.graph_def.node):
-        raise ValueError(
-            f"{directory} has TensorFlow 1 reference variables, which cannot be frozen; `load` runs "
-            "it as it is"
-        )
-    with tempfile.TemporaryDirectory() as again:
-        loaded = tf.saved_model.load(str(directory), list(graph.meta_info_def.tags))
-        tf.saved_model.save(loaded, again, dict(loaded.signatures))
-        yield Path(again)
+def _default_tolerance(graph: meta_graph_pb2.MetaGraphDef, precision: str) -> float:
+    nodes = nodes_reached(graph.graph_def.node, graph.graph_def.library)
+    types = {node.attr["T"].type for node in nodes if node.op in MULTIPLY and "T" in node.attr}
+    return max([DEFAULT_TOLERANCES[precision], *(_OWN_ROUNDING.get(dtype, 0) for dtype in types)])
 
 
 def _rewrite(
@@ -81,12 +74,17 @@ def _rewrite(
 
 
 def _copy_files(directory: Path, to: Path) -> None:
-    # The fingerprint is that of the source's graph.
-    for path in directory.iterdir():
-        if path.is_dir():
-            shutil.copytree(path, to / path.name, copy_function=shutil.copyfile)
-        elif path.name not in (sources.PROTO, "fingerprint.pb"):
-            shutil.copyfile(path, to / path.name)
+    # The fingerprint is that of the source's graph. Modes are not copied, since the source may be read-only.
+    replaced = {directory / name for name in (sources.PROTO, sources.TEXT_PROTO, "fingerprint.pb")}
+    for folder, _, files in directory.walk(on_error=_raise, follow_symlinks=True):
+        (mirror := to / folder.relative_to(directory)).mkdir(exist_ok=True)
+        for name in files:
+            if folder / name not in replaced:
+                shutil.copyfile(folder / name, mirror / name)
+
+
+def _raise(error: OSError) -> None:
+    raise error
 
 
 def _check_target(found: Path, target: Path, overwrite: bool) -> None:
@@ -96,7 +94,7 @@ def _check_target(found: Path, target: Path, overwrite: bool) -> None:
         return
     if not overwrite:
         raise FileExistsError(f"{target} exists; pass overwrite to replace it")
-    if not (target / sources.PROTO).is_file():
+    if not sources.is_saved_model(target):
         raise FileExistsError(f"{target} is not a SavedModel, so it is not replaced")
 
 
@@ -119,12 +117,11 @@ def optimize(
         raise ValueError(f"precision={precision!r} is not supported; use one of {', '.join(ATTRIBUTES)}")
     if precision == "int8" and calibration is None:
         raise ValueError("int8 needs `calibration`: some batches of real inputs, to check its accuracy on")
-    tolerance = DEFAULT_TOLERANCES[precision] if tolerance is None else tolerance
-    if not tolerance >= 0:
+    if tolerance is not None and not tolerance >= 0:
         raise ValueError(f"The tolerance must be 0 or more, not {tolerance}")
     destination = Path(target).expanduser().resolve()
     _check_target(sources.locate(source), destination, overwrite)
-    with sources.as_saved_model(source) as exported, _with_functions(exported) as directory:
+    with sources.as_saved_model(source) as directory:
         model = sources.read(directory)
         graph = sources.serving_graph(model)
         if not sources.signature_names(graph):
@@ -132,8 +129,11 @@ def optimize(
         if precision != "fp32" and sources.format_version(graph):
             raise ValueError(f"{source} is optimized already; give its source to change the precision")
         log.info("Loading %s", source)
-        trials = Trials(directory, graph, calibration)
+        tolerance = _default_tolerance(graph, precision) if tolerance is None else tolerance
+        trials = Trials(directory, copy.deepcopy(graph), calibration)
         with open_session(directory, graph) as session:
+            if not graph.HasField("object_graph_def") and not sources.format_version(graph):
+                version_1.add_functions(graph, session.graph)
             kept = {
                 signature.name: sensitive_layers(session, graph, signature, trials, precision, tolerance)
                 for signature in trials.calibrated or trials.calls
@@ -145,10 +145,10 @@ def optimize(
             _copy_files(directory, result)
             (result / sources.PROTO).write_bytes(model.SerializeToString(deterministic=True))
             log.info("Checking it against the source")
-            differences = trials.check(result, tolerance)
+            differences = trials.check(result, graph, tolerance)
     for name in (name for name, error in differences.items() if error is None):
-        why = "it takes no random input, or gives random output"
-        log.warning("Signature '%s' was not checked: %s. Pass `calibration`.", name, why)
+        why = "it needs `calibration`, is not dense, writes a file, or has no output that is not random"
+        log.warning("Signature '%s' was not checked: %s.", name, why)
     in_fp32, in_bf16 = (
         {name: [layer for layer in layers if layers[layer] == higher] for name, layers in kept.items()}
         for higher in ("fp32", "bf16")

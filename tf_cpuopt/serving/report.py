@@ -14,6 +14,7 @@ from string import Template
 from typing import override
 
 from tf_cpuopt.serving.source import PathLike
+from tf_cpuopt.serving.staging import write_file
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ class Report:
             ),
         )
         if path is not None:
-            Path(path).write_text(page, encoding="utf-8")
+            write_file(Path(path).expanduser(), page.encode())
         return page
 
 

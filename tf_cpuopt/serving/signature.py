@@ -11,6 +11,7 @@ from tensorflow.core.protobuf import meta_graph_pb2
 
 from tf_cpuopt.serving import source
 
+VERSION_1_CALL = "cpuopt_signature"  # see version_1.py
 POSITION = "_cpuopt_position"  # on the arguments of a function whose calls have been inlined
 
 
@@ -135,15 +136,27 @@ class Signature:
         return {port.name: port.sample(rng, batch, size) for port in self.inputs}
 
 
+def tensor_infos(ports: Mapping[str, meta_graph_pb2.TensorInfo]) -> list[meta_graph_pb2.TensorInfo]:
+    """Those of the dense tensors, and of the parts of ragged ones."""
+    return [
+        part
+        for _, info in sorted(ports.items())
+        for part in (info, *info.composite_tensor.components)
+        if part.name
+    ]
+
+
 def call_node(graph: meta_graph_pb2.MetaGraphDef, name: str) -> Any:
-    """The one function call that computes a signature, or None in a TensorFlow 1 model."""
-    producers = {info.name.partition(":")[0] for info in graph.signature_def[name].outputs.values()}
-    calls = (
+    """The one function call that computes a signature, if there is one."""
+    producers = {info.name.partition(":")[0] for info in tensor_infos(graph.signature_def[name].outputs)}
+    calls = [
         node
         for node in graph.graph_def.node
-        if {node.name} == producers and node.op.endswith("PartitionedCall")
-    )
-    return next(calls, None) if graph.HasField("object_graph_def") else None
+        if node.name in producers and node.op.endswith("PartitionedCall")
+    ]
+    if not graph.HasField("object_graph_def"):  # in TensorFlow 1 several signatures may share a call
+        return next((call for call in calls if call.name.startswith(VERSION_1_CALL)), None)
+    return calls[0] if len(calls) == len(producers) == 1 else None
 
 
 def argument_order(function: function_pb2.FunctionDef) -> list[int]:
@@ -159,7 +172,7 @@ def argument_order(function: function_pb2.FunctionDef) -> list[int]:
 
 
 def _positions(graph: meta_graph_pb2.MetaGraphDef, name: str) -> dict[str, int]:
-    if (call := call_node(graph, name)) is None:
+    if not graph.HasField("object_graph_def") or (call := call_node(graph, name)) is None:
         return {}
     function = next(
         f for f in graph.graph_def.library.function if f.signature.name == call.attr["f"].func.name

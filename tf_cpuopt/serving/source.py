@@ -1,20 +1,25 @@
 """Finds and reads the model that a user's path means."""
 
 import contextlib
-import io
 import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import tensorflow as tf
+from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
 
 from tf_cpuopt import native
+from tf_cpuopt.serving import keras_files
 
 type PathLike = str | os.PathLike[str]
-PROTO = "saved_model.pb"
+PROTO, TEXT_PROTO = "saved_model.pb", "saved_model.pbtxt"
+
+
+def is_saved_model(directory: Path) -> bool:
+    return (directory / PROTO).is_file() or (directory / TEXT_PROTO).is_file()
 
 
 def locate(path: PathLike) -> Path:
@@ -24,10 +29,10 @@ def locate(path: PathLike) -> Path:
         raise FileNotFoundError(f"{found} does not exist")
     if found.is_file() and found.suffix.lower() == ".keras":
         return found
-    directory = found.parent if found.name == PROTO else found
-    if (directory / PROTO).is_file():
+    directory = found.parent if found.name in (PROTO, TEXT_PROTO) else found
+    if is_saved_model(directory):
         return directory
-    versions = [proto.parent for proto in directory.glob(f"*/{PROTO}") if proto.parent.name.isdecimal()]
+    versions = [each for each in directory.glob("*") if each.name.isdecimal() and is_saved_model(each)]
     if not versions:
         raise FileNotFoundError(f"{found} is neither a .keras file nor a directory with a {PROTO}")
     return max(versions, key=lambda version: int(version.name))
@@ -39,20 +44,23 @@ def as_saved_model(path: PathLike) -> Iterator[Path]:
     if found.is_dir():
         yield found
         return
-    import keras  # slow, and only this needs it
-
-    with tempfile.TemporaryDirectory() as directory, contextlib.redirect_stdout(io.StringIO()):
-        keras.saving.load_model(found, compile=False).export(directory, verbose=False)
+    with tempfile.TemporaryDirectory() as directory:
+        keras_files.export(found, directory)
         yield Path(directory)
 
 
 def read(directory: Path) -> saved_model_pb2.SavedModel:
+    file = directory / (PROTO if (directory / PROTO).is_file() else TEXT_PROTO)
+    model = saved_model_pb2.SavedModel()
     try:
-        model = saved_model_pb2.SavedModel.FromString((directory / PROTO).read_bytes())
-    except DecodeError:
-        model = saved_model_pb2.SavedModel()
+        if file.name == PROTO:
+            model.ParseFromString(file.read_bytes())
+        else:
+            text_format.Parse(file.read_text("utf-8-sig"), model)
+    except DecodeError, text_format.ParseError, UnicodeDecodeError:
+        model.Clear()
     if not model.meta_graphs:
-        raise ValueError(f"{directory / PROTO} is truncated or damaged")
+        raise ValueError(f"{file} is truncated or damaged")
     stored, supported = format_version(serving_graph(model)), native.configuration["format_version"]
     if stored > supported:
         raise ValueError(
@@ -63,10 +71,12 @@ def read(directory: Path) -> saved_model_pb2.SavedModel:
 
 
 def serving_graph(model: saved_model_pb2.SavedModel) -> meta_graph_pb2.MetaGraphDef:
-    tagged = (
-        graph for graph in model.meta_graphs if list(graph.meta_info_def.tags) == [tf.saved_model.SERVING]
+    """The one with the tag "serve", and the fewest others."""
+    tags = [graph.meta_info_def.tags for graph in model.meta_graphs]
+    best = min(
+        range(len(tags)), key=lambda index: (tf.saved_model.SERVING not in tags[index], len(tags[index]))
     )
-    return next(tagged, model.meta_graphs[0])
+    return model.meta_graphs[best]
 
 
 def format_version(graph: meta_graph_pb2.MetaGraphDef) -> int:

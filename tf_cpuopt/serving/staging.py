@@ -1,4 +1,4 @@
-"""Makes a directory appear whole or not at all."""
+"""Makes a directory or a file appear whole or not at all."""
 
 import contextlib
 import ctypes
@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_MARK = ".tf_cpuopt-"
 
 
 @contextlib.contextmanager
@@ -40,10 +41,39 @@ def _exchange(new: Path, old: Path) -> None:
 
 
 @contextlib.contextmanager
+def _writing(target: Path) -> Iterator[None]:
+    """Names the user's path in an error, not the hidden one beside it."""
+    try:
+        yield
+    except OSError as error:
+        other = f" ({error.filename})" if error.filename and target.name not in str(error.filename) else ""
+        raise OSError(error.errno, f"Could not write {target}: {error.strerror}{other}") from error
+
+
+def write_file(target: Path, content: bytes) -> None:
+    with _writing(target):
+        if target.exists() and not target.is_file():  # such as /dev/stdout
+            target.write_bytes(content)
+            return
+        target = target.resolve()
+        with tempfile.TemporaryDirectory(prefix=f".{target.name}{_MARK}", dir=target.parent) as holder:
+            (staged_file := Path(holder) / "file").write_bytes(content)
+            if target.exists():
+                shutil.copymode(target, staged_file)
+            staged_file.replace(target)
+
+
+@contextlib.contextmanager
 def staged(target: Path, overwrite: bool) -> Iterator[Path]:
     """Yields an empty directory, which becomes `target` if the block ends without an error."""
+    with _writing(target), _staged(target, overwrite) as directory:
+        yield directory
+
+
+@contextlib.contextmanager
+def _staged(target: Path, overwrite: bool) -> Iterator[Path]:
     target.parent.mkdir(parents=True, exist_ok=True)
-    prefix = f".{target.name}.tf_cpuopt-"
+    prefix = f".{target.name}{_MARK}"
     for leftover in target.parent.glob(f"{glob.escape(prefix)}*"):
         with contextlib.suppress(OSError), _locked(leftover):  # only a killed run's lock is free
             shutil.rmtree(leftover)

@@ -13,7 +13,8 @@ from tf_cpuopt import hook
 from tf_cpuopt.serving import source
 from tf_cpuopt.serving.compare import difference, squared_difference
 from tf_cpuopt.serving.load import Model, open_session
-from tf_cpuopt.serving.signature import Signature
+from tf_cpuopt.serving.signature import Signature, call_node
+from tf_cpuopt.serving.state import nodes_reached, writes_files
 
 type Calls = Mapping[Signature, list[list[np.ndarray]]]
 type Key = tuple[str, int, str]  # a signature, one of its calls and an output
@@ -56,6 +57,17 @@ def _bound(signatures: list[Signature], batches: Iterable[Any]) -> dict[Signatur
     return calls
 
 
+def _checkable(graph: meta_graph_pb2.MetaGraphDef) -> dict[str, Signature]:
+    """The signatures of dense tensors that give an output, and write no file."""
+    signatures = {}
+    for name in source.signature_names(graph):
+        call = call_node(graph, name)
+        if not any(map(writes_files, nodes_reached([call] if call else [], graph.graph_def.library))):
+            with contextlib.suppress(ValueError):  # sparse or ragged
+                signatures[name] = Signature(graph, name)
+    return {name: signature for name, signature in signatures.items() if signature.outputs}
+
+
 class Trials:
     """For each signature, the batches that fit it or else random inputs; and the source's answers."""
 
@@ -63,16 +75,13 @@ class Trials:
         self, directory: Path, graph: meta_graph_pb2.MetaGraphDef, batches: Iterable[Any] | None
     ) -> None:
         self._graph = graph
-        signatures = []
-        for name in source.signature_names(graph):
-            with contextlib.suppress(ValueError):  # sparse or ragged
-                signatures.append(Signature(graph, name))
+        signatures = list(_checkable(graph).values())
         self.calls = {s: [] for s in signatures} if batches is None else _bound(signatures, batches)
         self.calibrated = [signature for signature, inputs in self.calls.items() if inputs]
         if len(self.calibrated) < len(signatures):
             with open_session(directory, graph) as session:
                 self.calls |= {s: _samples(session, s) for s in signatures if s not in self.calibrated}
-        self._expected, self._directory = self._answers_of(directory), directory
+        self._expected, self._directory = self._answers_of(directory, graph), directory
         self._noise: dict[Key, float] | None = None
         for signature in self.calibrated:
             if not self.keys(signature):
@@ -80,9 +89,9 @@ class Trials:
                     f"The source's signature '{signature.name}' fails on every calibration batch"
                 )
 
-    def _answers_of(self, directory: Path) -> dict[Key, Any]:
-        with open_session(directory, self._graph) as session:
-            return answers(lambda signature: Model(session, signature), self.calls)
+    def _answers_of(self, directory: Path, graph: meta_graph_pb2.MetaGraphDef) -> dict[Key, Any]:
+        with open_session(directory, graph) as session:
+            return answers(lambda signature: Model(session, Signature(graph, signature.name)), self.calls)
 
     def squared_error(self, actual: Mapping[Key, Any], keys: Iterable[Key]) -> float:
         return sum(
@@ -97,16 +106,18 @@ class Trials:
         if max(errors.values(), default=0) <= tolerance:
             return errors
         if self._noise is None:
-            again = self._answers_of(self._directory)
+            again = self._answers_of(self._directory, self._graph)
             self._noise = {key: difference(value, self._expected[key]) for key, value in again.items()}
         return {k: e for k, e in errors.items() if k not in actual or self._noise[k] <= tolerance / 10}
 
     def keys(self, signature: Signature) -> list[Key]:
         return [key for key in self._expected if key[0] == signature.name]
 
-    def check(self, result: Path, tolerance: float) -> dict[str, float | None]:
+    def check(
+        self, result: Path, graph: meta_graph_pb2.MetaGraphDef, tolerance: float
+    ) -> dict[str, float | None]:
         """The largest difference of each signature. Raises ValueError if one is over the tolerance."""
-        errors = self.errors(self._answers_of(result), self._expected, tolerance)
+        errors = self.errors(self._answers_of(result, graph), self._expected, tolerance)
         for (name, _, output), error in errors.items():
             if error > tolerance:
                 raise ValueError(

@@ -61,7 +61,15 @@ absl::Status RevokeAlong(const tf::Edge& edge, tf::Graph& graph) {
   return graph.UpdateEdge(revoke, 0, edge.dst(), edge.dst_input());
 }
 
+// As tf_cpuopt.ops calls it eagerly, to pass the result to one of our ops and to no one else.
+bool IsOnlyALease(const tf::Graph& graph) {
+  return absl::c_all_of(graph.op_nodes(), [](const tf::Node* node) {
+    return node->IsArg() || node->IsRetval() || absl::StrContains(node->type_string(), "CpuoptRead");
+  });
+}
+
 absl::Status AddRevocations(tf::Graph& graph) {
+  if (IsOnlyALease(graph)) return absl::OkStatus();
   const bool has_weights = absl::c_any_of(graph.op_nodes(), MayGiveAWeight);
   std::vector<const tf::Edge*> edges;
   for (const tf::Edge* edge : graph.edges()) {

@@ -108,7 +108,7 @@ inline float EluGrad(float gradient, float y) { return y < 0 ? (y + 1) * gradien
 inline float SigmoidGrad(float y, float gradient) { return gradient * (y * (1 - y)); }
 inline float TanhGrad(float y, float gradient) { return gradient * (1 - y * y); }
 // These three have a pole, and give no gradient where none comes in.
-inline float SqrtGrad(float y, float gradient) { return gradient == 0 ? 0 : 0.5f * gradient / y; }
+inline float SqrtGrad(float y, float gradient) { return gradient == 0 ? 0 : 0.5f / y * gradient; }
 inline float RsqrtGrad(float y, float gradient) {
   const float product = gradient == 0 ? 0 : y * gradient;
   return product == 0 ? 0 : -0.5f * (y * y) * product;

@@ -183,9 +183,10 @@ def _convolutions():
         for shape, size, stride, padding in _degenerate_images(rank):
             function, w = functools.partial(conv, strides=stride, padding=padding), [size] * (rank - 2)
             label = f"{name} {size}/{stride} {padding} of {shape}"
-            case(label, function, small(*shape), small(*w, shape[-1], 3))
+            # Stock's gradients crash, or read memory that was never written, where anything is empty.
+            empty = 0 in shape or (padding == "VALID" and size > shape[1])
             case(
-                f"{label} with its gradient", with_gradient(function), small(*shape), small(*w, shape[-1], 3)
+                label, function if empty else with_gradient(function), small(*shape), small(*w, shape[-1], 3)
             )
         function, ones = functools.partial(conv, strides=1, padding="SAME"), [1] * (rank - 4)
         image = small(1, *ones, 6, 6, 2)
@@ -195,8 +196,14 @@ def _convolutions():
             marked, w = image.copy(), abs(small(*ones, 3, 3, 2, 2)) + 1
             marked[..., 0, 0, 0] = value
             case(f"{name} of an image with {value} in rank {rank}", with_gradient(function), marked, w)
-            w[..., 0, 0, 0, 0] = value
-            case(f"{name} by a filter with {value} in rank {rank}", function, abs(image) + 1, w)
+            marked = w.copy()
+            marked[..., 0, 0, 0, 0] = value
+            case(
+                f"{name} by a filter with {value} in rank {rank}",
+                with_gradient(function),
+                abs(image) + 1,
+                marked,
+            )
 
 
 def _batch_norms():
@@ -236,3 +243,7 @@ def answer(name, mode):
         return [y.numpy() for y in tf.nest.flatten(function(*map(tf.constant, inputs)))]
     except (tf.errors.OpError, ValueError) as error:
         return type(error).__name__
+
+
+def answers(names):
+    return {(name, mode): answer(name, mode) for name in names for mode in MODES}

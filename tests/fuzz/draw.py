@@ -43,7 +43,7 @@ def _settings(seed, rng):
         numbers=rng.choice(["fp32"] * 7 + ["whole", "whole", "bf16"]),
         poison=rng.choice([0.0] * 8 + [math.nan, math.nan, math.inf, -math.inf]),
         change=rng.choice(["assign", "assign", "assign", "inplace", "dlpack", "export"]),
-        observed=rng.choice(["", "", "before", "after"]),
+        observed=rng.choice([""] * 4 + ["before", "after"]),
     )
     # Adam's steps are not whole, and a session runs writes in any order.
     if program.mode in ("train", "penalty") and (program.numbers != "fp32" or program.in_session):

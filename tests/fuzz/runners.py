@@ -1,6 +1,7 @@
 """Calls a program several times: eagerly, as a function, in a session or as a SavedModel."""
 
 import contextlib
+import functools
 import tempfile
 from unittest import mock
 
@@ -14,43 +15,45 @@ from tests.fuzz.program import CALLS
 from tests.fuzz.run import Run
 
 UNTRACED = "before it runs, it raises"
+_bare = []  # one item for each `bare_kernels` that is open
 
 
-def _aligned_copy(values):
+def aligned_copy(values):
     memory = np.zeros(values.size + 16, values.dtype)
     memory = memory[-memory.ctypes.data % 64 // values.itemsize :][: values.size].reshape(values.shape)
     memory[...] = values
     return memory
 
 
-def _changer(w, how, evaluate):
-    """A function that negates the variable."""
-    if how == "assign" or not w.shape.rank:
-        return lambda: evaluate(w.assign(-np.asarray(evaluate(tf.convert_to_tensor(w)))))
+def _changer(w, how):
+    """A function that negates the variable, without TensorFlow's assignment."""
     if how == "inplace":
         return lambda: tf.raw_ops.InplaceUpdate(x=w.value(), i=tf.range(w.shape[0]), v=-w.numpy())
     if how == "export":
         return lambda: np.negative(w.numpy(), out=w.value().__array__())
-    memory = _aligned_copy(w.numpy())
+    memory = aligned_copy(w.numpy())
     w.assign(tf.experimental.dlpack.from_dlpack(memory.__dlpack__()))
     return lambda: np.negative(memory, out=memory)
 
 
 def _outcomes(run, call, evaluate=lambda values: values):
-    """For each call, its results and the variables after it; or the type of its error."""
+    """For each call, its results and the variables that it may have written; or the type of its error."""
     program, outcomes = run.program, []
     variables = {} if program.runner == "load" else run.variables  # that has copies of its own
-    changed = [w for key, w in variables.items() if w.trainable and key[1] % 2]
-    changes = [_changer(w, program.change, evaluate) for w in changed]
+    changed = [w for key, w in variables.items() if w.trainable and key[1] % 2 and w.shape.rank]
+    changes = [_changer(w, program.change) for w in changed[:2] if program.change != "assign"]
+    written = variables if program.change == "assign" and not program.in_session else {}
     for index in range(CALLS):
         try:
             results = call(np.int32(index), *(run.fed(key, index) for key in program.inputs))
         except tf.errors.OpError as error:
             return [*outcomes, type(error).__name__]
-        if program.change == "assign":  # a read would tell the caches to look again
-            results |= evaluate({f"variable {key}": tf.convert_to_tensor(w) for key, w in variables.items()})
         outcomes.append({name: np.array(value) for name, value in results.items()})
         del results
+        with bare_kernels():
+            outcomes[-1] |= {f"variable {key}": w.numpy() for key, w in written.items()}
+            if index == 1 and program.change == "assign":
+                evaluate([w.assign(-w, read_value=False) for w in changed])
         for change in changes if index == 1 else ():
             change()
     return outcomes
@@ -60,11 +63,13 @@ def _outcomes(run, call, evaluate=lambda values: values):
 def bare_kernels():
     """Otherwise each eager op is wrapped in a function, which takes milliseconds and reaches our pass."""
     context.ensure_initialized()
-    pywrap_tfe.TFE_ContextSetRunEagerOpAsFunction(context.context()._handle, False)
+    set_wrapping = functools.partial(pywrap_tfe.TFE_ContextSetRunEagerOpAsFunction, context.context()._handle)
+    _bare.append(set_wrapping(False))
     try:
         yield
     finally:
-        pywrap_tfe.TFE_ContextSetRunEagerOpAsFunction(context.context()._handle, True)
+        _bare.pop()
+        set_wrapping(not _bare)
 
 
 def _on_tensors(function):

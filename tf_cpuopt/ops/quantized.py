@@ -52,7 +52,8 @@ def _fusion(
 
 def quantized_matmul(a: Tensor, b: Tensor, *, transpose_b: bool = False, **quantization: Any) -> Tensor:
     """`a`, int8 or uint8 of any rank, times the int8 matrix `b`. See docs/precision.md for the arguments."""
-    rest, attrs = _fusion(a := _integers(a), **quantization)
+    a = _integers(a)
+    rest, attrs = _fusion(a, **quantization)
     return call("CpuoptQuantizedMatMul", a, _integers(b), *rest, transpose_b=transpose_b, **attrs)
 
 
@@ -67,7 +68,8 @@ def quantized_conv2d(
     **quantization: Any,
 ) -> Tensor:
     """The same for an NHWC image, which is padded with its zero point."""
-    rest, attrs = _fusion(image := _integers(input), **quantization)
+    image = _integers(input)
+    rest, attrs = _fusion(image, **quantization)
     attrs |= Layout("NHWC").window(strides, padding, dilations) | {"depthwise": depthwise}
     return call("CpuoptQuantizedConv", image, _integers(filter), *rest, **attrs)
 

@@ -46,9 +46,12 @@ class Model:
             raise ValueError(f"The signature '{signature.name}' has no outputs, so a call could show nothing")
         self._names = [port.name for port in signature.outputs]
         feeds = [port.tensor for port in signature.inputs]
-        options = config_pb2.CallableOptions(
-            feed=feeds, fetch=fetches or [port.tensor for port in signature.outputs]
-        )
+        options = config_pb2.CallableOptions(feed=feeds)
+        for name in fetches or [port.tensor for port in signature.outputs]:
+            if name in feeds:  # which a session cannot fetch as well
+                with session.graph.as_default() as graph:
+                    name = tf.raw_ops.DeepCopy(x=graph.get_tensor_by_name(name)).name
+            options.fetch.append(name)
         self._run = session._make_callable_from_options(options)
 
     def __call__(self, /, *inputs: Any, **named: Any) -> dict[str, np.ndarray]:

@@ -46,7 +46,8 @@ def _writing(target: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        other = f" ({error.filename})" if error.filename and target.name not in str(error.filename) else ""
+        unread = error.filename and not error.filename2 and target.name not in str(error.filename)
+        other = f" ({error.filename})" if unread else ""
         raise OSError(error.errno, f"Could not write {target}: {error.strerror}{other}") from error
 
 

@@ -96,7 +96,9 @@ def conv_filter_gradient(x, shape, dy, **window):
 
 
 def max_pool(x, ksize, strides, padding):
-    return np.max([seen for _, seen in windows(x, ksize, strides, padding, fill=-np.inf)], 0)
+    """As in TensorFlow, a NaN is passed over, and the result is never below the lowest float."""
+    taps = [seen for _, seen in windows(x, ksize, strides, padding, fill=-np.inf)]
+    return np.fmax.reduce(taps, 0, initial=np.finfo(np.float32).min)
 
 
 def avg_pool(x, ksize, strides, padding):

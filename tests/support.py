@@ -67,6 +67,8 @@ class Rewrites:
             "Const",
             "Placeholder",
             "NoOp",
+            "Snapshot",
+            "_CpuoptBarrier",
             "ReadVariableOp",
             "CpuoptReadWeight",
             *VIEWS,

@@ -1,10 +1,13 @@
 """The tests of safety that are too long for every commit. docs/testing.md says what each proves."""
 
 import argparse
+import itertools
+import math
 import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 from tools.building.bazel import ROOT, bazel, build_library
 
@@ -15,10 +18,21 @@ def _python(*arguments: str, tree: os.PathLike[str] = ROOT, **environment: str) 
     subprocess.run([sys.executable, *arguments], cwd=tree, env={**os.environ, **environment}, check=True)
 
 
-def graphs(count: str = "20000", seed: str = "1") -> None:
-    """[COUNT [SEED]]  compares random graphs with a reference"""
-    test = "tests/rules/test_random_graphs.py::test_random_graphs"
-    _python(*PYTEST, test, RANDOM_GRAPHS=count, RANDOM_GRAPHS_SEED=seed)
+def programs(count: str = "10000", first: str = "0") -> None:
+    """[COUNT [FIRST]]  compares random programs with stock TensorFlow, on every core"""
+    seeds = range(int(first), int(first) + int(count))
+    shares = itertools.batched(seeds, math.ceil(len(seeds) / (os.process_cpu_count() or 1)), strict=False)
+
+    def judge(share: tuple[int, ...]) -> None:
+        _python("-m", "tests.fuzz.campaign", str(share[0]), str(len(share)), TF_CPUOPT_STRICT="1")
+
+    with ThreadPoolExecutor() as callers:
+        list(callers.map(judge, shares))
+
+
+def teeth(count: str = "3000") -> None:
+    """[COUNT]  plants faults in rules, and finds each with the random programs"""
+    _python("-m", "tests.fuzz.teeth", count, TF_CPUOPT_STRICT="1")
 
 
 def sanitizers() -> None:
@@ -59,7 +73,7 @@ def soak(seconds: str = "600") -> None:
 def main() -> None:
     parser = argparse.ArgumentParser("tools/prove", description=__doc__)
     commands = parser.add_subparsers(required=True)
-    for proof in graphs, sanitizers, scale, soak:
+    for proof in programs, teeth, sanitizers, scale, soak:
         command = commands.add_parser(proof.__name__, help=proof.__doc__)
         command.add_argument("arguments", nargs="*")
         command.set_defaults(proof=proof)

@@ -91,7 +91,8 @@ void StandIn(const tf::Node& node, tf::NodeDef& def) {
 bool IsFollowedByGrappler(const tf::Node& node) {
   // What a branch requires holds only if it is taken.
   if (node.IsSwitch() || (node.IsEnter() && node.attrs().Find("is_constant")->b())) return false;
-  if (node.IsControlFlow() || node.IsIdentity() || !node.num_inputs() || !node.num_outputs()) return true;
+  if (node.IsControlFlow() || node.IsIdentity() || !node.num_inputs()) return true;
+  if (!node.num_outputs()) return false;
   static const auto& measuring =
       *new absl::flat_hash_set<std::string_view>{"IdentityN", "Rank", "Shape", "ShapeN", "Size"};
   static const auto& arranging = *new absl::flat_hash_set<std::string_view>{

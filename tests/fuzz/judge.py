@@ -2,7 +2,8 @@
 
 Against float64, each result may be off by the documented rounding of its own largest value, or by a small
 multiple of the most that stock float32 is. An error, a shape, and the place of a NaN or an infinity must be
-float64's, or else one that stock float32 gives too.
+float64's, or else one that stock float32 gives too. Where our products round to bfloat16, stock bfloat16
+counts as well.
 """
 
 import contextlib
@@ -26,13 +27,14 @@ MOVED_RUNS = 12
 
 def _stock_runs(program):
     """On the very inputs, with the settings that users get, and on moved inputs."""
-    yield stock_process().submit(references.in_float32, program, 0).result()
+    yield stock_process().submit(references.on_stock_kernels, program, "float32", 0).result()
     try:
         yield stock_process(onednn=True, grappler=True).submit(as_users_do, program).result()
     except BrokenProcessPool:
         stock_process.cache_clear()
     for moved in range(1, 1 + MOVED_RUNS * (program.numbers != "whole")):
-        yield stock_process().submit(references.in_float32, program, moved).result()
+        for dtype in ("float32", "bfloat16")[: 1 + (program.numbers == "bf16")]:
+            yield stock_process().submit(references.on_stock_kernels, program, dtype, moved).result()
 
 
 def _form(outcome):

@@ -17,5 +17,9 @@ def drawn(seed):
         return program, eagerly(program, tf.float64)
 
 
-def in_float32(program, moved):
-    return eagerly(program, tf.float32, moved)
+def on_stock_kernels(program, dtype, moved):
+    """Nothing, for a type that some op lacks."""
+    try:
+        return eagerly(program, tf.as_dtype(dtype), moved)
+    except TypeError:
+        return []

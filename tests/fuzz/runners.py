@@ -48,10 +48,10 @@ def _outcomes(run, call, evaluate=lambda values: values):
             results = call(np.int32(index), *(run.fed(key, index) for key in program.inputs))
         except tf.errors.OpError as error:
             return [*outcomes, type(error).__name__]
-        outcomes.append({name: np.array(value) for name, value in results.items()})
+        outcomes.append({name: np.array(value, np.float64) for name, value in results.items()})
         del results
         with bare_kernels():
-            outcomes[-1] |= {f"variable {key}": w.numpy() for key, w in written.items()}
+            outcomes[-1] |= {f"variable {key}": np.float64(w.numpy()) for key, w in written.items()}
             if index == 1 and program.change == "assign":
                 evaluate([w.assign(-w, read_value=False) for w in changed])
         for change in changes if index == 1 else ():

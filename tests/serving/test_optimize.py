@@ -2,6 +2,7 @@ import errno
 import shutil
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import tensorflow as tf
 import tf_cpuopt
 from tests.support import assert_close, normal, python, succeeds, traced
 from tf_cpuopt import native
-from tf_cpuopt.serving import source
+from tf_cpuopt.serving import freeze, source
 
 
 def contents(directory):
@@ -46,11 +47,13 @@ def test_a_fresh_process_on_another_instruction_set_gets_the_answers(optimized, 
     succeeds(code, optimized, tmp_path / "example.npz", TF_CPUOPT_MAX_ISA="avx2")
 
 
-def test_small_weights_are_frozen_and_large_ones_stay_in_the_checkpoint(optimized):
+def test_weights_stay_in_the_checkpoint_and_load_freezes_the_small_ones(optimized):
     functions = source.read(optimized).meta_graphs[0].graph_def.library.function
     rewritten = next(f for f in functions if any(node.op.startswith("Cpuopt") for node in f.node_def))
-    assert sum("Read" in node.op for node in rewritten.node_def) == 1
-    assert rewritten.ByteSize() < 3 * 3 * 64 * 64 * 4
+    assert sum("Read" in node.op for node in rewritten.node_def) == 12
+    with mock.patch.object(freeze, "_freeze", wraps=freeze._freeze) as spy:
+        tf_cpuopt.load(optimized)
+    assert sum("Read" in node.op for node in spy.call_args.args[0].nodes) == 1
 
 
 def test_a_c_program_serves_it_without_python(optimized, example, tmp_path):

@@ -25,7 +25,7 @@ from tf_cpuopt.serving.state import changes_more_than_variables, nodes_reached, 
 
 # These compute nothing.
 _PLUMBING = {"_Arg", "_Retval", "Const", "Placeholder", "NoOp", "ReadVariableOp", "CpuoptReadWeight"}
-_PLUMBING |= {"IdentityN", "Shape", *VIEWS, *CONTROL_FLOW}
+_PLUMBING |= {"IdentityN", "Shape", "Snapshot", *VIEWS, *CONTROL_FLOW}
 _CALL_SCOPE = re.compile(r"(Stateful)?PartitionedCall(_\d+)?|cpuopt_\d+")
 
 

@@ -20,7 +20,7 @@ from tf_cpuopt.serving.signature import POSITION, argument_order, call_node
 _List = attr_value_pb2.AttrValue.ListValue
 
 _READS = ("ReadVariableOp", "CpuoptReadWeight")
-# Larger weights stay in the checkpoint: a graph is limited to 2 GB, and is held in several copies.
+# Larger weights stay variables: a graph is limited to 2 GB, and is held in several copies.
 _LARGEST_FROZEN = 64 << 10
 _MOST_FROZEN = 16 << 20
 

@@ -78,6 +78,8 @@ class Trials:
         signatures = list(_checkable(graph).values())
         self.calls = {s: [] for s in signatures} if batches is None else _bound(signatures, batches)
         self.calibrated = [signature for signature, inputs in self.calls.items() if inputs]
+        # The others go last, since they may change what these give, and the gate runs these alone.
+        self.calls = {signature: self.calls[signature] for signature in self.calibrated}
         if len(self.calibrated) < len(signatures):
             with open_session(directory, graph) as session:
                 self.calls |= {s: _samples(session, s) for s in signatures if s not in self.calibrated}

@@ -1,9 +1,12 @@
 """Judges many programs: `python -m tests.fuzz.campaign FIRST COUNT`."""
 
+import gc
 import sys
 import traceback
 from collections import Counter
 from dataclasses import dataclass, field
+
+import tensorflow as tf
 
 from tests.fuzz import references
 from tests.fuzz.judge import compare
@@ -49,6 +52,9 @@ def campaign(seeds):
 
 if __name__ == "__main__":
     hook.remapper.verifies = True
+    gc.freeze()
+    gc.set_threshold(50_000)
+    tf.debugging.disable_traceback_filtering()
     first, count = map(int, sys.argv[1:])
     tally = campaign(range(first, first + count))
     print(dict(tally.counts), f"{len(tally.failed)} differ.")

@@ -31,6 +31,13 @@ _WEIGHTS |= {
     "growing_loop": 0.3,
     "segment_mean": 0.3,
 }
+# What rules fuse with an op, or move through it, often comes next.
+_FOLLOWERS = {
+    **dict.fromkeys(("matmul", "einsum", "convolution"), "sum_or_product sum_or_product bias unary reshape"),
+    "siblings": "joined joined enlarged sum_or_product",
+    "sum_or_product": "index index unary total joined",
+    "transpose": "sum_or_product total joined enlarged bias",
+}
 
 
 def _settings(seed, rng):
@@ -119,9 +126,11 @@ def draw(seed):
     drawing = _Drawing(program, _input_shapes(rng), rng)
     kinds = {name: kind for name, kind in KINDS.items() if kind.linear or program.numbers != "whole"}
     weights = [0.6 if kind.is_pattern else _WEIGHTS.get(name, 1) for name, kind in kinds.items()]
-    length, may_fail = rng.randint(5, 30), rng.random() < 0.1
+    length, may_fail = rng.randint(5, 30), rng.random() < 0.25
     while length > 0:
         (name,), count = rng.choices(list(kinds), weights), len(program.shapes)
+        if program.steps and (likely := _FOLLOWERS.get(program.steps[-1].kind)) and rng.random() < 0.45:
+            name = rng.choice([follower for follower in likely.split() if follower in kinds])
         operand = count - 1 if rng.random() < 0.75 else rng.randrange(count)
         # A pattern stands for several ops.
         length -= drawing.try_step(Step(name, rng.getrandbits(32), operand), may_fail) * (

@@ -37,10 +37,6 @@ def _stock_runs(program):
             yield stock_process().submit(references.on_stock_kernels, program, dtype, moved).result()
 
 
-def _form(outcome):
-    return outcome if isinstance(outcome, str) else {name: value.shape for name, value in outcome.items()}
-
-
 def _not_finite(values):
     return np.where(np.isfinite(values), 0, np.nan_to_num(values, nan=2, posinf=1, neginf=-1))
 
@@ -51,19 +47,19 @@ def _error(values, exact):
 
 
 def _faults_of_call(ours, exact, stock, rounding):
-    if _form(ours) != _form(exact):
-        if _form(ours) not in map(_form, stock):
-            forms = [_form(ours), _form(exact)]
-            if not any(isinstance(form, str) for form in forms):
-                forms = [
-                    {name: shape for name, shape in a.items() if b.get(name) != shape}
-                    for a, b in (forms, forms[::-1])
-                ]
-            yield f"gives {forms[0]}, not {forms[1]}"
+    if isinstance(ours, str) or isinstance(exact, str):
+        errors = [outcome if isinstance(outcome, str) else "no error" for outcome in (ours, exact, *stock)]
+        if errors[0] not in errors[1:]:
+            yield f"gives {errors[0]}, not {errors[1]}"
         return
-    for name, values in () if isinstance(ours, str) else ours.items():
+    assert ours.keys() == exact.keys()
+    for name, values in ours.items():
         right = exact[name]
-        others = [run[name] for run in stock if not isinstance(run, str) and run[name].shape == right.shape]
+        others = [run[name] for run in stock if not isinstance(run, str) and run[name].shape == values.shape]
+        if values.shape != right.shape:
+            if not others:
+                yield f"{name} has the shape {values.shape}, not {right.shape}"
+            continue
         placed = np.any([_not_finite(values) == _not_finite(other) for other in (right, *others)], 0)
         if not placed.all():
             yield f"{name} has {values[~placed][0]} for {right[~placed][0]}, in {(~placed).sum()} places"

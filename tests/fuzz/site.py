@@ -174,6 +174,8 @@ class Site:
         )
 
     def _facing(self, size):
+        if self.maybe(0.02):  # it does not fit
+            return size + 2
         return self.pick(1, 1, 3) if size == 1 else self.pick(size, size, size, 1)
 
     def opaque(self, x):

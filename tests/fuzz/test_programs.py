@@ -21,7 +21,7 @@ def test_random_programs(first):
     [
         (lambda y: y + 1e-3 * np.abs(y).max(), "is off by"),
         (lambda y: np.where(y == y.max(), np.nan, y), "has nan"),
-        (lambda y: y[None], "gives"),
+        (lambda y: y[None], "has the shape"),
     ],
 )
 def test_the_judge_refuses(spoil, fault):

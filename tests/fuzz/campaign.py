@@ -44,6 +44,8 @@ def campaign(seeds):
             )
             tally.counts.update(rewritten=rewrites.ran and any(node.is_ours for node in rewrites.nodes))
             tally.counts.update(raising=isinstance(exact[-1], str))
+        if program.seed % 500 == 499:
+            print(f"Up to {program.seed}: {dict(tally.counts)}", flush=True)
         if found:
             tally.failed[program.seed] = found
             print(program, *found[:3], sep="\n    ", flush=True)

@@ -19,7 +19,7 @@ _bare = []  # one item for each `bare_kernels` that is open
 
 
 def aligned_copy(values):
-    memory = np.zeros(values.size + 16, values.dtype)
+    memory = np.zeros(values.size + 64, values.dtype)
     memory = memory[-memory.ctypes.data % 64 // values.itemsize :][: values.size].reshape(values.shape)
     memory[...] = values
     return memory

@@ -38,7 +38,7 @@ bool KeepsSizes(std::string_view op) {
       "SquaredDifference StopGradient Sub Tanh TanhGrad Xdivy Xlogy ZerosLike _MklFusedMish _MklSwish "
       // Along axes
       "All Any ArgMax ArgMin BiasAddGrad Cumsum LogSoftmax Max Mean Min Prod ReverseV2 Softmax "
-      "SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits Sum "
+      "SparseSoftmaxCrossEntropyWithLogits Sum "
       // Moving elements
       "ConcatV2 DepthToSpace ExpandDims GatherV2 MirrorPad OneHot Pack Pad PadV2 ResizeBilinear "
       "ResizeNearestNeighbor Slice SpaceToDepth Split Squeeze StridedSlice Tile Transpose Unpack "
@@ -81,6 +81,10 @@ REGISTER_OP(kStandIn)
     .SetShapeFn(StandInShapes);
 
 void StandIn(const tf::Node& node, tf::NodeDef& def) {
+  if (def.op() == "SoftmaxCrossEntropyWithLogits") {  // whose shape function forgets that it broadcasts
+    def.set_op("CpuoptCrossEntropy");
+    tf::AddNodeAttr("Tlabels", tf::DT_FLOAT, &def);
+  }
   tf::AddNodeAttr("_like", def.op(), &def);
   tf::SetAttrValue(node.input_types(), &(*def.mutable_attr())["input_types"]);
   tf::SetAttrValue(node.output_types(), &(*def.mutable_attr())["output_types"]);

@@ -25,31 +25,39 @@ Reference NewReference(tf::TensorBuffer* buffer) {
 // Stands for another buffer, to which it holds one reference however many read through it.
 class Lease final : public tf::TensorBuffer {
  public:
-  Lease(tf::TensorBuffer* source, bool valid)
-      : TensorBuffer(source->data()), source_(NewReference(source)), valid_(valid) {}
+  explicit Lease(tf::TensorBuffer* source) : TensorBuffer(source->data()), source_(NewReference(source)) {}
 
   ~Lease() override { Unlist(); }
 
-  // The valid lease on `source`, or else a new one, which is valid if no one but the variable holds that.
+  // The current one, which is valid as long as only the variable and the lease hold `source`.
   static Reference On(tf::TensorBuffer* source) {
     tf::TensorBuffer* root = source->root_buffer();
     const bool alone = (root == source || root->RefCountIsOne()) && IsOnlyOwnerOfMemory(*root);
-    if (Reference current = Find(source)) {
-      if (alone && source->RefCount() == 2) return current;
-      static_cast<Lease&>(*current).End();
-    }
-    std::lock_guard lock(Current().mutex);
-    auto* lease = new Lease(source, alone && source->RefCountIsOne());
-    if (lease->valid_) Current().leases[source] = lease;
+    std::unique_lock lock(Current().mutex);
+    Lease*& current = Current().leases[source];
+    const bool is_new = !current || !current->TryRef();
+    Lease* lease = is_new ? current = new Lease(source) : current;
+    const bool valid = alone && source->RefCount() == 2, changes = lease->valid_.exchange(valid) != valid;
+    lock.unlock();
+    if (changes && !is_new) WeightCache::Forget(lease);
     return Reference(lease);
   }
 
-  static void EndOn(tf::TensorBuffer* source) {
-    if (const Reference current = Find(source)) static_cast<Lease&>(*current).End();
+  // Until `On` finds that no one else holds `source` any more.
+  static void SuspendOn(tf::TensorBuffer* source) {
+    std::unique_lock lock(Current().mutex);
+    const auto found = Current().leases.find(source);
+    if (found == Current().leases.end()) return;
+    Lease* lease = found->second;
+    lease->valid_ = false;
+    lock.unlock();
+    WeightCache::Forget(lease);
   }
 
+  // For good. Whoever holds the lease then counts as holding its source.
   void End() {
-    if (Unlist()) WeightCache::Forget(this);
+    Unlist();
+    WeightCache::Forget(this);
   }
 
   bool valid() const { return valid_; }
@@ -65,27 +73,22 @@ class Lease final : public tf::TensorBuffer {
  private:
   struct Registry {
     std::mutex mutex;
-    absl::flat_hash_map<const tf::TensorBuffer*, Lease*> leases;  // the valid ones, by source
+    absl::flat_hash_map<const tf::TensorBuffer*, Lease*> leases;  // by source
   };
   static Registry& Current() {
     static Registry& registry = *new Registry;
     return registry;
   }
 
-  static Reference Find(tf::TensorBuffer* source) {
+  void Unlist() {
     std::lock_guard lock(Current().mutex);
-    const auto found = Current().leases.find(source);
-    return Reference(found != Current().leases.end() && found->second->TryRef() ? found->second : nullptr);
-  }
-
-  // Returns whether it was valid.
-  bool Unlist() {
-    std::lock_guard lock(Current().mutex);
-    return valid_.exchange(false) && Current().leases.erase(source_.get());
+    valid_ = false;
+    const auto found = Current().leases.find(source_.get());
+    if (found != Current().leases.end() && found->second == this) Current().leases.erase(found);
   }
 
   Reference source_;
-  std::atomic<bool> valid_;
+  std::atomic<bool> valid_ = false;
 };
 
 Lease* AsLease(tf::TensorBuffer* root) {
@@ -121,8 +124,8 @@ void Revoke(const tf::Tensor& tensor) {
   if (!buffer) return;
   tf::TensorBuffer* root = buffer->root_buffer();
   if (Lease* lease = AsLease(root)) return lease->End();
-  Lease::EndOn(buffer);
-  if (root != buffer) Lease::EndOn(root);
+  Lease::SuspendOn(buffer);
+  if (root != buffer) Lease::SuspendOn(root);
   WeightCache::Forget(root);
 }
 

@@ -9,7 +9,7 @@ namespace cpuopt {
 //
 // TensorFlow's own updates never write to a buffer that someone else refers to. But whoever holds a tensor
 // can: through DLPack, NumPy or an Inplace op. So a variable is read through a lease on its buffer, which is
-// given only while the variable alone holds that, and is revoked when the buffer is handed out.
+// valid only while the variable alone holds that, and is revoked when the buffer is handed out.
 
 // The tensor of a variable, for its readers. Needs the variable's lock.
 tensorflow::Tensor Leased(const tensorflow::Tensor& value);

@@ -111,15 +111,22 @@ void ColumnMoments(const float* in, int64_t rows, int64_t columns, float* out) {
     Vec near = Splat(0);
     for (int64_t i = 0; i < samples; ++i)
       near = hn::MulAdd(at(i * (rows / samples)), Splat(1.0f / samples), near);
-    Vec sum = Splat(0), other_sum = sum, squares = sum, other_squares = sum;
-    for (int64_t row = 0; row < rows; row += 2) {
-      const Vec d = hn::Sub(at(row), near), other = row + 1 < rows ? hn::Sub(at(row + 1), near) : Splat(0);
-      sum = hn::Add(sum, d), squares = hn::MulAdd(d, d, squares);
-      other_sum = hn::Add(other_sum, other), other_squares = hn::MulAdd(other, other, other_squares);
+    // In runs, since the errors of a long sum would shift every output the same way.
+    constexpr int64_t kRun = 16;
+    Vec total = Splat(0), total_squares = total;
+    for (int64_t first = 0; first < rows; first += kRun) {
+      Vec sum = Splat(0), other_sum = sum, squares = sum, other_squares = sum;
+      for (int64_t row = first; row < std::min(rows, first + kRun); row += 2) {
+        const Vec d = hn::Sub(at(row), near), other = row + 1 < rows ? hn::Sub(at(row + 1), near) : Splat(0);
+        sum = hn::Add(sum, d), squares = hn::MulAdd(d, d, squares);
+        other_sum = hn::Add(other_sum, other), other_squares = hn::MulAdd(other, other, other_squares);
+      }
+      total = hn::Add(total, hn::Add(sum, other_sum));
+      total_squares = hn::Add(total_squares, hn::Add(squares, other_squares));
     }
     Store(near, out + c, lanes);
-    Store(hn::Add(sum, other_sum), out + columns + c, lanes);
-    Store(hn::Add(squares, other_squares), out + 2 * columns + c, lanes);
+    Store(total, out + columns + c, lanes);
+    Store(total_squares, out + 2 * columns + c, lanes);
   });
 }
 

@@ -160,3 +160,12 @@ def test_the_verifier_finds(spoil, fault):
     with pytest.raises(verify.MalformedGraphError, match=fault):
         spoil(*parts)
         verify.graph(parts[0])
+
+
+def test_a_cross_entropy_whose_labels_broadcast_keeps_its_batch():
+    def function(logits, labels):
+        loss = tf.raw_ops.SoftmaxCrossEntropyWithLogits(features=logits, labels=labels).loss
+        return tf.raw_ops.Shape(input=loss), loss * 2
+
+    labels = np.eye(5, dtype=np.float32)[:1]
+    assert check(function, normal(300, 5), labels, unknown=[0]).fired["cross_entropy"]

@@ -1,5 +1,8 @@
 """Buffers that someone writes to, behind TensorFlow's back or in a graph."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -131,3 +134,22 @@ def test_a_result_that_was_a_copy_stays_one():
     copy, _ = traced(lambda x: (tf.transpose(tf.transpose(x)), x @ x), start)(x)
     memory += 1
     np.testing.assert_array_equal(copy, start)
+
+
+def test_weights_are_cached_again_under_constant_load_once_their_holder_lets_go():
+    w = tf.Variable(normal(64, 48))
+    multiply, held, done = traced(lambda x: x @ w, X), w.value(), threading.Event()
+
+    def serve():
+        while not done.is_set():
+            multiply(X)
+
+    multiply(X)
+    packs = tf_cpuopt.stats()["weight_packs"]
+    with ThreadPoolExecutor(4) as callers:
+        [callers.submit(serve) for _ in range(4)]
+        while_held = [multiply(X) for _ in range(20)] and tf_cpuopt.stats()["weight_packs"]
+        del held
+        [multiply(X) for _ in range(200)]
+        done.set()
+    assert packs == while_held < tf_cpuopt.stats()["weight_packs"] <= packs + 5

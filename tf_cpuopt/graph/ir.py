@@ -164,6 +164,7 @@ class Graph:
         self.kept: Mapping[str, str] = {}  # but for those with these names, which get these values
         self.reduced: list[str] = []  # and the names of those that got it
         self.on_replacement: Callable[[Value, Value], None] = lambda old, new: None  # for the verifier
+        self.edits = 0  # grows whenever nodes or edges are added, moved or removed
         self._serial = itertools.count()
 
     def new_name(self, near: str) -> str:
@@ -171,6 +172,7 @@ class Graph:
         return next(name for name in names if name not in self.original_names)
 
     def add(self, node: Node) -> None:
+        self.edits += 1
         self.nodes[node] = None
         for value in node.inputs:
             value.users[node] = None
@@ -178,6 +180,7 @@ class Graph:
             control.followers[node] = None
 
     def remove(self, node: Node) -> None:
+        self.edits += 1
         del self.nodes[node]
         for value in node.inputs:
             value.users.pop(node, None)
@@ -185,6 +188,7 @@ class Graph:
             del control.followers[node]
 
     def redirect(self, old: Value, new: Value, users: Iterable[Node]) -> None:
+        self.edits += 1
         for user in list(users):
             user.inputs = [new if value is old else value for value in user.inputs]
             user.rewired = True
@@ -192,9 +196,15 @@ class Graph:
             new.users[user] = None
 
     def add_controls(self, node: Node, controls: Iterable[Node]) -> None:
+        self.edits += 1
         for control in controls:
             node.controls[control] = control.followers[node] = None
             node.rewired = True
+
+    def remove_control(self, node: Node, control: Node) -> None:
+        self.edits += 1
+        del node.controls[control], control.followers[node]
+        node.rewired = True
 
     def move_followers(self, old: Node, new: Node) -> None:
         for follower in old.followers:

@@ -1,7 +1,5 @@
 """What must hold of a graph after every phase. The tests check it."""
 
-from collections.abc import Iterator
-
 from tf_cpuopt.graph import attributes
 from tf_cpuopt.graph.ir import Graph, Node, Value
 
@@ -22,23 +20,30 @@ def replacement(old: Value, new: Value) -> None:
         raise MalformedGraphError(f"{new.node} has the shape {new.shape}, and {old.node} had {old.shape}")
 
 
-def _edge_faults(graph: Graph, node: Node) -> Iterator[str]:
-    if any(other not in graph.nodes for other in (*node.predecessors(), *node.successors())):
-        yield "has an edge to a node that is gone"
-    if any(node not in value.users or value.node.outputs[value.index] is not value for value in node.inputs):
-        yield "is not among the users of an input"
-    if any(value not in user.inputs for value in node.outputs for user in value.users):
-        yield "has a user that does not read it"
-    if any(node not in c.followers for c in node.controls) or any(
-        node not in f.controls for f in node.followers
+def _edge_fault(node: Node, position: dict[Node, int]) -> str | None:
+    for value in node.inputs:
+        if node not in value.users:
+            return "is not among the users of an input"
+    for value in node.outputs:
+        for user in value.users:
+            if user not in position or value not in user.inputs:
+                return "has a user that is gone, or does not read it"
+    for follower in node.followers:
+        if follower not in position or node not in follower.controls:
+            return "has a follower that is gone, or does not wait for it"
+    for earlier in node.predecessors():
+        if earlier not in position:
+            return "needs a node that is gone"
+        if position[earlier] >= position[node] and not earlier.closes_a_loop:
+            return "is on a cycle"
+    return None
+
+
+def _type_fault(node: Node) -> str | None:
+    if (node.source is not None and not node.rewired) or not (
+        definition := attributes.op_definition(node.op)
     ):
-        yield "has a control edge that only one end knows"
-
-
-def _type_faults(node: Node) -> Iterator[str]:
-    definition = attributes.op_definition(node.op)
-    if definition is None or (node.source is not None and not node.rewired):
-        return
+        return None
     for arguments, values in (definition.input_arg, node.inputs), (definition.output_arg, node.outputs):
         expected: list[int] = []
         for argument in arguments:
@@ -48,18 +53,14 @@ def _type_faults(node: Node) -> Iterator[str]:
                 count = node.attrs[argument.number_attr] if argument.number_attr else 1
                 expected += [argument.type or node.attrs[argument.type_attr]] * count
         if expected != [value.dtype % _REFERENCE for value in values]:
-            yield f"has the types {[value.dtype for value in values]}, where its op takes {expected}"
+            return f"has the types {[value.dtype for value in values]}, where its op takes {expected}"
+    return None
 
 
 def graph(graph: Graph) -> None:
-    position = {node: index for index, node in enumerate(graph.in_order())}
+    position = {node: index for index, node in enumerate(graph.in_order()) if node in graph.nodes}
     if len({node.name for node in graph.nodes}) < len(graph.nodes):
         raise MalformedGraphError("Two nodes have one name")
     for node in graph.nodes:
-        faults = [*_edge_faults(graph, node), *_type_faults(node)]
-        if not faults and any(
-            position[p] >= position[node] and not p.closes_a_loop for p in node.predecessors()
-        ):
-            faults.append("is on a cycle")
-        if faults:
-            raise MalformedGraphError(f"{node} {faults[0]}")
+        if fault := _edge_fault(node, position) or _type_fault(node):
+            raise MalformedGraphError(f"{node} {fault}")

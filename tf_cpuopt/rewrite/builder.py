@@ -90,7 +90,7 @@ class Builder:
         """Where `old` was a copy that someone keeps, a later write to either must not reach the other."""
         copies = old.dtype == FLOAT and old.node.op not in VIEWS and old.outlives_the_call
         op = "Snapshot" if copies and not existing.unviewed().node.is_ours else "Identity"
-        return self.op(op, [existing], existing.shape, existing.dtype, T=existing.dtype)
+        return self.op(op, [existing], existing.shape, old.dtype, T=old.dtype)
 
     def commit(self, replacements: Mapping[Value, Value], bypassed: Iterable[Node] = ()) -> list[Node]:
         """Gives the users of each key its value instead. Returns the new nodes, producers first.

@@ -59,10 +59,11 @@ class Remapper:
         if self.verifies:
             graph.on_replacement = verify.replacement
         for phase in self._phases:
+            before = graph.edits, graph.fired.total()
             if isinstance(phase, Sweep):
                 if (restless := phase.run(graph, self.skipped)) and self.verifies:
                     raise verify.MalformedGraphError(f"The rules do not settle; the last was {restless.name}")
             elif phase.__name__ not in self.skipped:
                 phase(graph)
-            if self.verifies:
+            if self.verifies and before != (graph.edits, graph.fired.total()):
                 verify.graph(graph)

@@ -41,8 +41,7 @@ def implied_controls(graph: Graph) -> None:
         taken = frozenset().union(*(gates[value.node] for value in node.inputs)) if node.controls else ()
         for control in list(node.controls):
             if control.is_pure and gates[control].issubset(taken) and _meets(node, control):
-                del node.controls[control], control.followers[node]
-                node.rewired = True
+                graph.remove_control(node, control)
 
 
 def summed(b: Builder, x: Value, axes: Sequence[int], keep_dims: bool, reduction: str = "Sum") -> Value:

@@ -28,6 +28,9 @@ def _epilogue(node: Node) -> dict[str, Any]:
         along_them = 0 < len(bias) <= len(shape) and bias == (1,) * (len(bias) - 1) + shape[-1:]
         require(channels_last and along_them, "its bias is no vector")
         steps[0] = "Add"
+    # It even fuses a bias along another axis, which is right only if that is one number.
+    if steps[:1] == ["BiasAdd"] and len(node.inputs) > 2 and node.inputs[2].shape == (1,):
+        steps[0] = "Add"
     return attrs | {"fused_ops": tuple(steps)}
 
 

@@ -34,10 +34,9 @@ def _freeze(graph: Graph, values: Mapping[int, np.ndarray]) -> None:
         constant = Builder(graph, read).constant(values[handle.attrs["index"]], read.output.dtype)
         graph.add(constant.node)
         graph.redirect(read.output, constant, read.output.users)
-        for follower in read.followers:
-            del follower.controls[read]
+        for follower in list(read.followers):
+            graph.remove_control(follower, read)
             graph.add_controls(follower, read.controls)
-            follower.rewired = True
         graph.remove(read)
 
 

@@ -34,7 +34,7 @@ _WEIGHTS |= {
 # What rules fuse with an op, or move through it, often comes next.
 _FOLLOWERS = {
     **dict.fromkeys(("matmul", "einsum", "convolution"), "sum_or_product sum_or_product bias unary reshape"),
-    "siblings": "joined joined enlarged sum_or_product",
+    "siblings": "joined repeated repeated enlarged sum_or_product",
     "sum_or_product": "index index unary total joined",
     "transpose": "sum_or_product total joined enlarged bias",
 }
@@ -51,6 +51,7 @@ def _settings(seed, rng):
         poison=rng.choice([0.0] * 8 + [math.nan, math.nan, math.inf, -math.inf]),
         change=rng.choice(["assign", "assign", "assign", "inplace", "dlpack", "export"]),
         observed=rng.choice([""] * 4 + ["before", "after"]),
+        is_static=rng.random() < 0.2,
     )
     # Adam's steps are not whole, and a session runs writes in any order.
     if program.mode in ("train", "penalty") and (program.numbers != "fp32" or program.in_session):
@@ -64,11 +65,11 @@ def _settings(seed, rng):
     return program
 
 
-def _input_shapes(rng):
+def _input_shapes(rng, is_static):
     shape = rng.choices(SIZES, k=rng.choice([1, 2, 2, 3, 3, 3, 4, 4, 4, 4, 5]))
     while math.prod(shape) > MOST_ELEMENTS // 2:
         shape[shape.index(max(shape))] //= 2
-    varying = rng.choice([[], [0], [0], [0], [0, 1], [1], [1, 2], [len(shape) - 1]])
+    varying = [] if is_static else rng.choice([[], [0], [0], [0], [0, 1], [1], [1, 2], [len(shape) - 1]])
     sizes = (1, 1, 2, 3, 4, 7) + ((0,) if rng.random() < 0.2 else ())
     later = [
         [rng.choice(sizes) if axis in varying else n for axis, n in enumerate(shape)]
@@ -123,7 +124,7 @@ class _Drawing:
 def draw(seed):
     rng = random.Random(seed)
     program = _settings(seed, rng)
-    drawing = _Drawing(program, _input_shapes(rng), rng)
+    drawing = _Drawing(program, _input_shapes(rng, program.is_static), rng)
     kinds = {name: kind for name, kind in KINDS.items() if kind.linear or program.numbers != "whole"}
     weights = [0.6 if kind.is_pattern else _WEIGHTS.get(name, 1) for name, kind in kinds.items()]
     length, may_fail = rng.randint(5, 30), rng.random() < 0.25

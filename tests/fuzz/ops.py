@@ -175,6 +175,18 @@ def joined(s, x):
     return s.pick(tf.concat, tf.stack)([x, *others], s.pick(-1, s.axis()))
 
 
+@kind(range(1, 5), linear=True)
+def repeated(s, x):
+    """One tensor as every input of a node."""
+    copies, axis = [x] * s.pick(2, 2, 3), s.axis()
+    return s.pick(
+        lambda: tf.stack(copies, axis),
+        lambda: tf.stack(copies, s.pick(1, -1)),
+        lambda: tf.concat(copies, axis),
+        lambda: tf.add_n(copies),
+    )()
+
+
 @kind(range(1, 6), linear=True)
 def enlarged(s, x):
     counts = [s.pick(1, 1, 2) for _ in s.shape]

@@ -38,6 +38,7 @@ class Program:
     poison: float = 0.0  # an element of the last call's input
     change: str = "assign"  # how variables are changed between calls
     observed: str = ""  # whether shapes are also checked "before" or "after" the rules
+    is_static: bool = False  # every size is declared, as in a `tf.function` without a signature
     steps: list = field(default_factory=list)
     shapes: list = field(default_factory=list)  # of each value, in each call that gets as far
     inputs: dict = field(default_factory=dict)  # by key: the shape in each call, and the one declared

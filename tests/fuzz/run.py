@@ -50,7 +50,7 @@ class Run:
     def input(self, key, shapes, rng):
         """Of these shapes in the calls. Sizes that differ are not declared, nor are a few others."""
         declared = [
-            None if len(set(sizes)) > 1 or rng.random() < 0.2 else sizes[0]
+            None if len(set(sizes)) > 1 or (not self.program.is_static and rng.random() < 0.2) else sizes[0]
             for sizes in zip(*shapes, strict=True)
         ]
         self.program.inputs.setdefault(key, ([*shapes, *shapes[-1:] * (CALLS - len(shapes))], declared))

@@ -1,5 +1,6 @@
 #include "cc/kernels/graph_rewriter.h"
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "cc/kernels/graph_exchange.h"
 #include "cc/kernels/graph_writes.h"
@@ -57,6 +58,12 @@ absl::StatusOr<tf::FunctionDef> WithBody(const tf::FunctionDef& original, const 
         original.signature().input_arg(i).handle_data();
   }
   return copy;
+}
+
+// A gradient gives a conditional optional outputs, and then declares its first branch's shapes for all.
+void ForgetWrongShapes(tf::Node& node) {
+  if ((node.IsIfNode() || node.IsCaseNode()) && absl::c_contains(node.output_types(), tf::DT_VARIANT))
+    node.AddAttr("output_shapes", std::vector<tf::PartialTensorShape>());
 }
 
 }  // namespace
@@ -118,6 +125,7 @@ absl::StatusOr<std::unique_ptr<tf::Graph>> GraphRewriter::Rewrite(const tf::Grap
   const int first_inlined = graph->num_node_ids();
   for (tf::Node* call : calls) TF_RETURN_IF_ERROR(Inline(*call, *graph));
   tf::FixupSourceAndSinkEdges(graph.get());
+  for (tf::Node* node : graph->op_nodes()) ForgetWrongShapes(*node);
 
   auto why_left = [&](const tf::Node& node) -> const char* {
     if (const char* reason = WhyForeign(node)) return reason;

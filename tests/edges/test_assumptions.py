@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.ops import control_flow_util_v2
 
 import tf_cpuopt
 from tests.support import assert_close, check, normal, stock, traced, watching
@@ -169,3 +170,23 @@ def test_a_cross_entropy_whose_labels_broadcast_keeps_its_batch():
 
     labels = np.eye(5, dtype=np.float32)[:1]
     assert check(function, normal(300, 5), labels, unknown=[0]).fired["cross_entropy"]
+
+
+@pytest.mark.parametrize(
+    "choose",
+    [lambda n, *branches: tf.cond(n == 0, *branches), lambda n, *branches: tf.switch_case(n, branches)],
+)
+def test_a_gradient_does_not_give_a_conditional_the_shape_of_its_first_branch(choose, monkeypatch):
+    monkeypatch.setattr(control_flow_util_v2, "_DISABLE_LOWER_USING_SWITCH_MERGE", True)
+
+    def function(x, n):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = choose(n, lambda: tf.tanh(x[:, :1] * 2), lambda: tf.sin(x * 2))
+            total = tf.transpose(tf.reduce_sum(y, 2))
+        return total, tf.shape(total), tape.gradient(total, x)
+
+    def reference(x, _):
+        return np.sin(x * 2).sum(2).T, np.int32([6, 16]), 2 * np.cos(x * 2)
+
+    check(function, normal(16, 6, 32), np.int32(1), reference=reference)

@@ -65,15 +65,11 @@ struct Unscaled {
   static HWY_INLINE void Tile(const Gemm& g, int64_t row, Prefetcher ahead, std::index_sequence<I...> indices,
                               V... sums) {
     const auto tile = LayoutOf<kVectors>(g, row);
-    if (g.accumulate) {
-      ((sums = tile.PerElement(g.c, I)), ...);
-    } else if (g.epilogue.bias) {
-      ((sums = tile.PerColumn(g.epilogue.bias, I)), ...);
-    }
+    // Sums that began with the bias would round otherwise, and a product less itself would not be 0.
+    if (g.accumulate) ((sums = tile.PerElement(g.c, I)), ...);
     Accumulate<Product, kVectors>(g, row, ahead, indices, sums...);
-    Epilogue rest = g.epilogue;
-    if (!g.accumulate) rest.bias = nullptr;
-    FinishTile(rest, tile, g.c, indices, sums...);
+    const Epilogue epilogue = g.epilogue;  // a copy, which the stores cannot alias
+    FinishTile(epilogue, tile, g.c, indices, sums...);
   }
 };
 

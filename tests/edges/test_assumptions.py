@@ -190,3 +190,19 @@ def test_a_gradient_does_not_give_a_conditional_the_shape_of_its_first_branch(ch
         return np.sin(x * 2).sum(2).T, np.int32([6, 16]), 2 * np.cos(x * 2)
 
     check(function, normal(16, 6, 32), np.int32(1), reference=reference)
+
+
+def test_a_transpose_and_a_concatenation_of_thin_parts_do_not_chase_each_other():
+    def function(x, y):
+        return tf.tanh(tf.concat([tf.transpose(x, [2, 1, 0]), y], 0) * 2)
+
+    assert check(function, normal(32, 16, 1), normal(1, 16, 32), unknown=[1]).fired["transpose"]
+
+
+@pytest.mark.parametrize(("rows", "depth"), [(1, 1), (1, 64), (8, 64), (1, 3000)])
+def test_products_that_cancel_give_zero(rows, depth):
+    x, w = normal(rows, depth), normal(depth, 64)
+    with watching() as rewrites:
+        total = traced(lambda x, y, w: x @ w + y @ w, x, x, w)(x, -x, w)
+    assert rewrites.fired["fuse_add"]
+    assert not total.numpy().any()

@@ -11,10 +11,15 @@ def drawn(seed):
     with bare_kernels():
         program = draw(seed)
     try:
-        return program, eagerly(program, tf.float64)
+        exact = eagerly(program, tf.float64)
     except LookupError:  # an op has no gradient, or no second one
         program.mode = "forward"
-        return program, eagerly(program, tf.float64)
+        exact = eagerly(program, tf.float64)
+    results = (y for call in exact if not isinstance(call, str) for y in call.values())
+    if program.numbers == "whole" and any((abs(y) > 2**24).any() for y in results):
+        program.numbers = "fp32"  # since float32 cannot count that far
+        exact = eagerly(program, tf.float64)
+    return program, exact
 
 
 def on_stock_kernels(program, dtype, moved):

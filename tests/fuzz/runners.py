@@ -103,7 +103,7 @@ def as_users_do(program, load=_stock_load, before_call=lambda: None):
     """In float32, by the program's runner. TensorFlow cannot trace every program that it can run eagerly."""
     try:
         return _by_runner(program, load, before_call)
-    except (ValueError, LookupError) as error:
+    except (ValueError, LookupError, AssertionError) as error:
         return [f"{UNTRACED} {type(error).__name__}"]
 
 

@@ -168,7 +168,7 @@ class Graph:
         self._serial = itertools.count()
 
     def new_name(self, near: str) -> str:
-        names = (f"{near}/cpuopt_{serial}" for serial in self._serial)
+        names = (f"{near.partition('/cpuopt_')[0]}/cpuopt_{serial}" for serial in self._serial)
         return next(name for name in names if name not in self.original_names)
 
     def add(self, node: Node) -> None:

@@ -58,11 +58,15 @@ def _ends_channels_last(perm: tuple[int, ...]) -> bool:
     return len(perm) >= 4 and perm == (0, *range(2, len(perm)), 1)
 
 
+def _is_transposed(value: Value, perm: tuple[int, ...]) -> bool:
+    return value.node.op == "CpuoptTranspose" and value.node.attrs["perm"] == perm
+
+
 def _untransposed(b: Builder, operand: Value, perm: tuple[int, ...]) -> Value:
     """Declines unless that adds no pass over a large tensor."""
     if operand.rank == 0:
         return operand
-    if operand.node.op == "CpuoptTranspose" and operand.node.attrs["perm"] == perm:
+    if _is_transposed(operand, perm):
         return b.transpose(operand, inverse(perm))
     shape, back = known(operand.shape), inverse(perm)
     require(operand.dtype == FLOAT and len(shape) <= len(perm))
@@ -117,6 +121,9 @@ def sink_through_concat(b: Builder, x: Value, perm: tuple[int, ...]) -> Value:
     *parts, axis = b.root.inputs
     position = known(axis.ints)[0]
     require(-len(perm) <= position < len(perm) and all(part.rank == len(perm) for part in parts))
+    # A thin part that is transposed in its turn must not send the concatenation back.
+    is_thin = is_broadcast_to(permuted(x.shape, perm), b.shape)
+    require(not is_thin or all(_is_transposed(part, perm) for part in parts))
     return _sunk(
         b, perm, [*(_untransposed(b, part, perm) for part in parts), b.constant(perm[position], axis.dtype)]
     )

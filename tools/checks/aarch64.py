@@ -14,6 +14,7 @@ from tools.checks.run import PYTEST, Run, model_check, succeeds
 
 # The C library that the cross compiler links against.
 SYSROOT = "/usr/aarch64-linux-gnu"
+REQUIREMENTS = ROOT / "tools" / "requirements.txt"
 CONFIGS = "aarch64", "mkl_aarch64"
 # qemu's name for each CPU, and the kernels that it must get. Emulated pointer authentication is slow.
 CPUS = {
@@ -39,6 +40,8 @@ def _python_path() -> list[Path]:
     tensorflow = locate.chosen("aarch64")
     assert tensorflow and tensorflow.requires
     requirements = [*(line for line in tensorflow.requires if "extra ==" not in line), "pytest"]
+    # For the limit on NumPy, which TensorFlow does not declare.
+    requirements += [line for line in REQUIREMENTS.read_text().splitlines() if line.startswith("numpy")]
     name = f"aarch64-packages-{hashlib.sha256(str(requirements).encode()).hexdigest()[:12]}"
     others = cached(name, lambda target: locate.pip_install(target, "aarch64", *requirements))
     # Apart from the others, since it requires TensorFlow.

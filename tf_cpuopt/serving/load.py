@@ -97,12 +97,12 @@ def load(path: source.PathLike, signature: str = "serving_default") -> Model:
         graph = source.serving_graph(source.read(directory))
         ports = Signature(graph, signature)
         session = open_session(directory, graph)
-    optimized = source.format_version(graph)
     if call_node(graph, signature) is None:
         return Model(session, ports)  # a TensorFlow 1 graph, which the remapper gets as any session's
     with hook.paused():
         if not native.configuration["enabled"] or not graph.HasField("object_graph_def"):
             return Model(session, ports)
+        optimized = source.format_version(graph)
         precision = ATTRIBUTES["fp32" if optimized else native.configuration["precision"]]
         # An optimized model has passed its check as it is.
         skipped = set(hook.remapper.rule_names) - {"constant_weights"} if optimized else ()

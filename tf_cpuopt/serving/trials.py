@@ -57,15 +57,15 @@ def _bound(signatures: list[Signature], batches: Iterable[Any]) -> dict[Signatur
     return calls
 
 
-def _checkable(graph: meta_graph_pb2.MetaGraphDef) -> dict[str, Signature]:
+def _checkable(graph: meta_graph_pb2.MetaGraphDef) -> list[Signature]:
     """The signatures of dense tensors that give an output, and write no file."""
-    signatures = {}
+    signatures = []
     for name in source.signature_names(graph):
         call = call_node(graph, name)
         if not any(map(writes_files, nodes_reached([call] if call else [], graph.graph_def.library))):
             with contextlib.suppress(ValueError):  # sparse or ragged
-                signatures[name] = Signature(graph, name)
-    return {name: signature for name, signature in signatures.items() if signature.outputs}
+                signatures.append(Signature(graph, name))
+    return [signature for signature in signatures if signature.outputs]
 
 
 class Trials:
@@ -75,7 +75,7 @@ class Trials:
         self, directory: Path, graph: meta_graph_pb2.MetaGraphDef, batches: Iterable[Any] | None
     ) -> None:
         self._graph = graph
-        signatures = list(_checkable(graph).values())
+        signatures = _checkable(graph)
         self.calls = {s: [] for s in signatures} if batches is None else _bound(signatures, batches)
         self.calibrated = [signature for signature, inputs in self.calls.items() if inputs]
         # The others go last, since they may change what these give, and the gate runs these alone.

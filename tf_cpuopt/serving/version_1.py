@@ -61,9 +61,9 @@ def _add_function(model: meta_graph_pb2.MetaGraphDef, graph: tf.Graph, name: str
         call.attr[attribute].list.type.extend(x.dtype.as_datatype_enum for x in tensors)
     call.attr["_output_shapes"].list.shape.extend(y.shape.as_proto() for y in results)
     model.graph_def.library.function.append(function)
+    moved = {y.name: f"{call.name}:{index}" for index, y in enumerate(results)}
     for info, y in zip(infos, outputs, strict=True):
-        if y in set(results):
-            info.name = f"{call.name}:{[result.name for result in results].index(y.name)}"
+        info.name = moved.get(y.name, info.name)
 
 
 def _as_function(
